@@ -1,0 +1,3 @@
+//! Benchmarks beside the peers, and the fault soak.
+
+fn main() {}

@@ -1,0 +1,89 @@
+//! When another holder has certainly stopped, judged from successive observations.
+
+use std::time::Duration;
+
+use crate::{LeaderKey, LeaseRecord, Mono, Observation, Ttl, bugs};
+
+/// A kept-alive lock's countdown is read in whole seconds, so its ticks are found by polling.
+const COUNTDOWN_POLL: Duration = Duration::from_millis(80);
+
+/// Three reasons to wait. The lock is free when the last of them has passed.
+#[derive(Debug, Default)]
+pub(super) struct Expiry {
+    /// The lease record's holder may be running until then.
+    record: Mono,
+    /// A foreign holder may be.
+    foreign: Mono,
+    /// Whoever held the lock when all of it was deleted may be.
+    deleted: Mono,
+}
+
+impl Expiry {
+    /// Takes in `seen`, which was *received* at `now`: no renewal that it shows can be later.
+    pub(super) fn observe(
+        &mut self,
+        now: Mono,
+        before: Option<&Observation>,
+        seen: &Observation,
+        own_ttl: Ttl,
+    ) {
+        let record_before = before.and_then(|before| before.record.as_ref());
+        self.record = match &seen.record {
+            Some(record) if !record.released => {
+                let known = if record_before == Some(record) { self.record } else { Mono::NEVER };
+                let ttl = if bugs::active("own-ttl-for-expiry") { own_ttl } else { record.ttl };
+                known.min(quiet_by(now, ttl, &seen.key))
+            }
+            _ => Mono::ZERO,
+        };
+
+        let unchanged = before.is_some_and(|before| before.version == seen.version);
+        self.foreign = match seen.key {
+            LeaderKey::Foreign { ttl: Some(_), .. } if unchanged => self.foreign,
+            LeaderKey::Foreign { ttl: Some(ttl), .. } => now + ttl,
+            LeaderKey::Foreign { ttl: None, .. } => Mono::NEVER,
+            _ => Mono::ZERO,
+        };
+
+        if let Some(before) = before.filter(|_| !bugs::active("missing-key-is-free")) {
+            let record_ttl = record_before.filter(|_| seen.record.is_none()).map(|gone| gone.ttl);
+            let foreign_ttl = match before.key {
+                LeaderKey::Foreign { ttl, .. } if seen.version.is_none() => ttl,
+                _ => None,
+            };
+            if let Some(ttl) = record_ttl.map(Ttl::duration).max(foreign_ttl) {
+                self.deleted = self.deleted.max(now + ttl);
+            }
+        }
+    }
+
+    /// When everyone who may have held the lock has stopped.
+    pub(super) fn free_at(&self) -> Mono {
+        self.record.max(self.foreign).max(self.deleted)
+    }
+
+    /// The same, if the foreign key is that of a program whose service we have taken over.
+    pub(super) fn free_at_despite_foreign(&self) -> Mono {
+        self.deleted
+    }
+}
+
+/// The time by which a holder has stopped, unless it rewrites its record.
+fn quiet_by(now: Mono, ttl: Ttl, key: &LeaderKey) -> Mono {
+    match *key {
+        // After so long a silence the holder counts no keep-alive without also writing.
+        LeaderKey::KeptAlive { idle } if idle >= ttl.percent(50) => {
+            now + ttl.duration().saturating_sub(idle)
+        }
+        LeaderKey::KeptAlive { .. } => Mono::NEVER,
+        LeaderKey::Absent if bugs::active("missing-key-is-free") => now,
+        _ => now + ttl.duration(),
+    }
+}
+
+/// How soon a kept-alive lock must be read again to catch the tick that proves its holder silent.
+pub(super) fn countdown_poll(record: &LeaseRecord, idle: Duration) -> Option<Duration> {
+    let proof = Duration::from_secs(record.ttl.as_secs().div_ceil(2));
+    let last_second_starts_in = proof.saturating_sub(idle + Duration::from_secs(1));
+    (idle <= proof).then_some(last_second_starts_in.max(COUNTDOWN_POLL))
+}

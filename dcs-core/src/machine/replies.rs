@@ -1,0 +1,193 @@
+//! How the lock machine takes in replies, and the lack of them.
+
+use super::expiry::countdown_poll;
+use super::{
+    Call, CallId, Ending, InFlight, Intent, LockMachine, Reply, Tenure, WatchHealth,
+    counts_silently,
+};
+use crate::{
+    LeaderKey, Lease, LeaseRecord, Mono, Observation, StoreError, Token, Version, WriteError, bugs,
+};
+
+impl LockMachine {
+    /// Takes in the reply to a request. One that comes after its `give_up_at` is ignored.
+    pub fn handle(&mut self, now: Mono, id: CallId, reply: Reply) {
+        self.expire(now);
+        if let Some(pending) = self.in_flight.take_if(|pending| pending.request.id == id) {
+            self.settle(now, pending, reply);
+        }
+    }
+
+    /// Ends a term whose time is up, and gives up on a call whose time is.
+    pub(super) fn expire(&mut self, now: Mono) {
+        if self.tenure(now).is_none() {
+            self.end_term(Ending::Expired);
+        }
+        if let Some(pending) = self.in_flight.take_if(|pending| pending.request.give_up_at <= now) {
+            self.settle(now, pending, Reply::Observed(Err(StoreError::timed_out())));
+        }
+    }
+
+    fn settle(&mut self, now: Mono, pending: InFlight, reply: Reply) {
+        let sent_at = if bugs::active("deadline-from-reply") { now } else { pending.sent_at };
+        let lease = Lease { renewed_at: sent_at, ttl: pending.ttl };
+        match (pending.request.call, reply) {
+            (Call::Observe, Reply::Observed(Ok(seen))) => self.observed(now, seen),
+            (Call::Observe, Reply::Observed(Err(error))) => self.read_failed(now, error),
+            (Call::Observe, _) => self.read_failed(now, StoreError::timed_out()),
+            (Call::Acquire { record, .. }, Reply::Acquired(Ok(grant))) => {
+                self.wrote(now, grant.version, LeaseRecord { token: Some(grant.token), ..record });
+                self.count(now, grant.token, lease);
+            }
+            (Call::Renew { expected, record, .. }, Reply::Renewed(Ok(version))) => {
+                let (token, silent) = (record.token, version == expected);
+                if silent {
+                    self.reached_store(now);
+                    self.must_write = !self.tenure.is_some_and(|held| counts_silently(held, now));
+                } else {
+                    self.wrote(now, version, record);
+                }
+                if let Some(token) = token.filter(|_| !self.must_write) {
+                    self.count(now, token, lease);
+                }
+            }
+            (Call::Release { record, .. }, Reply::Released(Ok(()))) => {
+                self.reached_store(now);
+                let version = self.seen.as_ref().and_then(|seen| seen.version.clone());
+                self.see(
+                    now,
+                    Observation { version, record: Some(record), key: LeaderKey::Absent },
+                );
+                self.must_observe = true;
+            }
+            (
+                call,
+                Reply::Acquired(Err(error))
+                | Reply::Renewed(Err(error))
+                | Reply::Released(Err(error)),
+            ) => self.write_failed(now, &call, error, lease),
+            (call, _) => {
+                self.write_failed(now, &call, WriteError::Unknown(StoreError::timed_out()), lease);
+            }
+        }
+    }
+
+    /// Starts or extends a term, unless it has ended or is no longer wanted.
+    fn count(&mut self, now: Mono, token: Token, lease: Lease) {
+        let ended = self.ended.as_ref().is_some_and(|(ended, _)| *ended == token);
+        let running = self.tenure.is_some() && self.intent == Intent::Watch;
+        if !ended && (running || self.intent == Intent::Campaign) && now < lease.stop_at() {
+            self.tenure = Some(Tenure { token, lease });
+        }
+    }
+
+    fn reached_store(&mut self, now: Mono) {
+        self.seen_at = now;
+        self.error = None;
+        self.reads.reset();
+        self.writes.reset();
+    }
+
+    fn wrote(&mut self, now: Mono, version: Version, record: LeaseRecord) {
+        self.reached_store(now);
+        self.must_write = false;
+        self.acquire_in_doubt = false;
+        let key = LeaderKey::Written;
+        self.see(now, Observation { version: Some(version), record: Some(record), key });
+    }
+
+    fn see(&mut self, now: Mono, seen: Observation) {
+        self.expiry.observe(now, self.seen.as_ref(), &seen, self.ttl);
+        self.seen = Some(seen);
+    }
+
+    fn observed(&mut self, now: Mono, seen: Observation) {
+        if let Some(tenure) = self.tenure {
+            let token = seen.record.as_ref().and_then(|record| record.token);
+            let foreign = matches!(seen.key, LeaderKey::Foreign { .. });
+            if token.is_some_and(|token| token < tenure.token) && !foreign {
+                let stale = StoreError::Unavailable("it answered with an earlier term".into());
+                return self.read_failed(now, stale);
+            }
+            if let Some(by) = self.rival(&seen) {
+                self.end_term(Ending::Superseded { by });
+            }
+        }
+
+        let changed = self.seen.as_ref().is_some_and(|before| before.version != seen.version);
+        self.watch.note_read(changed && !self.must_observe);
+        if changed {
+            self.writes.reset();
+            self.must_write = true;
+        }
+        if !self.writes.is_failing() {
+            self.error = None;
+        }
+        self.reads.reset();
+        self.seen_at = now;
+        self.must_observe = false;
+        // The acquire may yet land, but a term starts only with a write that we hear back from.
+        self.acquire_in_doubt = false;
+
+        let countdown = match (&seen.key, &seen.record) {
+            (LeaderKey::KeptAlive { idle }, Some(record)) => countdown_poll(record, *idle),
+            _ => None,
+        };
+        let routine = self.ttl.percent(50);
+        // A wake-up during the read has set this to zero, and must not be lost.
+        self.observe_at = self.observe_at.min(now + countdown.map_or(routine, |c| c.min(routine)));
+        self.see(now, seen);
+    }
+
+    /// The name of whoever else `seen` shows to hold the lock, or to have held it since we did.
+    fn rival(&self, seen: &Observation) -> Option<std::sync::Arc<str>> {
+        match (&seen.key, &seen.record) {
+            (LeaderKey::Foreign { name, .. }, _) => Some(name.clone()),
+            (_, Some(record)) if record.released || !self.is_me(&record.holder) => {
+                Some(record.holder.name.clone())
+            }
+            _ => None,
+        }
+    }
+
+    fn read_failed(&mut self, now: Mono, error: StoreError) {
+        self.reads.fail(now, self.ttl);
+        self.observe_at = Mono::ZERO;
+        self.error = Some(error);
+    }
+
+    fn write_failed(&mut self, now: Mono, call: &Call, error: WriteError, lease: Lease) {
+        self.writes.fail(now, self.ttl);
+        let acquire = matches!(call, Call::Acquire { .. });
+        // A holder has no time to spare: it retries, and reads only if that is refused.
+        self.must_observe = self.tenure.is_none() || error == WriteError::Refused;
+        match error {
+            WriteError::Refused => {
+                if let Call::Acquire { record, .. } = call
+                    && bugs::active("no-compare-and-swap")
+                {
+                    self.count(now, record.token.unwrap_or(Token(self.calls)), lease);
+                }
+            }
+            WriteError::NotApplied(error) => self.error = Some(error),
+            WriteError::Unknown(error) => {
+                self.acquire_in_doubt |= acquire;
+                self.error = Some(error);
+                if let Some(tenure) = self.tenure.filter(|_| bugs::active("unknown-extends-term")) {
+                    self.count(now, tenure.token, lease);
+                }
+            }
+        }
+    }
+}
+
+impl WatchHealth {
+    /// Asks for a new watch if a change that one read found is still unannounced at the next.
+    fn note_read(&mut self, found_change: bool) {
+        if self.owes_wake {
+            self.epoch += 1;
+        }
+        self.owes_wake = found_change && !self.woke && !self.owes_wake;
+        self.woke = false;
+    }
+}

@@ -1,0 +1,1 @@
+//! The dcs-core leader lock and cluster store on Kubernetes.

@@ -1,0 +1,3 @@
+//! A failover among three members on the in-memory store.
+
+fn main() {}

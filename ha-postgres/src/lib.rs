@@ -1,0 +1,1 @@
+//! Automatic failover for PostgreSQL, compatible with Patroni.

@@ -1,0 +1,1 @@
+//! Runs ha-engine on tokio, with an HTTP API and fencing.

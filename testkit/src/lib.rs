@@ -1,0 +1,1 @@
+//! Starts real servers and injects faults for tests and benchmarks.
