@@ -1,1 +1,17 @@
 //! Starts real servers and injects faults for tests and benchmarks.
+
+mod certs;
+pub mod etcd;
+mod ports;
+mod process;
+mod programs;
+mod proxy;
+mod wait;
+
+pub use certs::{Certs, Identity};
+pub use ports::{free_addr, free_port};
+pub use process::{Host, Launch, Process};
+pub use programs::{output, program, tools_dir};
+pub use proxy::Proxy;
+pub use rustix::process::Signal;
+pub use wait::{PATIENCE, eventually, wait_until};
