@@ -1,1 +1,20 @@
-//! The dcs-core leader lock and cluster store on Kubernetes.
+//! The `dcs-core` leader lock and cluster store on Kubernetes.
+
+mod client;
+mod cluster;
+mod config;
+mod errors;
+mod lock;
+mod names;
+mod native;
+mod object;
+mod pods;
+mod records;
+mod watch;
+
+pub use client::{Kubernetes, KubernetesConfig};
+pub use cluster::KubernetesCluster;
+pub use config::{ClusterConfig, Port};
+/// The version of `kube` whose `Client` [`Kubernetes::from_client`] takes.
+pub use kube;
+pub use lock::KubernetesLock;

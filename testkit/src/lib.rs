@@ -2,6 +2,7 @@
 
 mod certs;
 pub mod etcd;
+pub mod kubernetes;
 mod ports;
 mod process;
 mod programs;
