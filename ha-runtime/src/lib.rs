@@ -1,1 +1,4 @@
 //! Runs ha-engine on tokio, with an HTTP API and fencing.
+
+pub mod guard;
+pub mod watchdog;

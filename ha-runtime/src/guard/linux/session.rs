@@ -1,0 +1,149 @@
+//! The agent's task that talks to the guard, and replaces it when it dies.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
+
+use super::link::{DirectoryLock, Link};
+use crate::guard::client::{Call, PATIENCE, Session};
+use crate::guard::protocol::{Cause, Image, Report, Request, WireLease};
+use crate::guard::{Event, GuardConfig, GuardError, Status};
+
+/// The time between attempts to start a guard, unless a call comes first.
+const RETRY: Duration = Duration::from_millis(250);
+
+/// Holds the runtime directory and keeps the task running.
+pub struct Attachment {
+    task: AbortHandle,
+    _lock: DirectoryLock,
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub async fn attach(mut config: GuardConfig, session: Session) -> Result<Attachment, GuardError> {
+    // Otherwise a program that lacks the entry point could start copies of itself without end.
+    if super::started_as_guard() {
+        return Err(GuardError::NoEntryPoint);
+    }
+    config.dir = std::path::absolute(&config.dir).unwrap_or(config.dir);
+    let lock = DirectoryLock::take(&config.dir)?;
+    let offered = session.state.borrow().0;
+    let opened = timeout(PATIENCE, Link::open(&config, offered)).await;
+    let (link, report) = opened.map_err(|_| GuardError::Unresponsive)??;
+    session.state.send_modify(|(nonce, _)| *nonce = report.nonce);
+    let mut task = Task { config, session, lease: report.lease, image: None };
+    task.publish(&report);
+    Ok(Attachment { task: tokio::spawn(task.run(link)).abort_handle(), _lock: lock })
+}
+
+struct Task {
+    config: GuardConfig,
+    session: Session,
+    /// What the agent last asked for, acknowledged or not.
+    lease: Option<WireLease>,
+    image: Option<Image>,
+}
+
+impl Task {
+    async fn run(mut self, mut link: Link) {
+        let mut first = None;
+        while let Err(error) = self.serve(link, first.take()).await {
+            tracing::error!(%error, "lost the guard; starting another");
+            self.session.state.send_modify(|(_, status)| status.guard_pid = None);
+            let _ = self.session.events.send(Event::GuardDied);
+            link = loop {
+                let replaced = timeout(PATIENCE, self.replace_guard()).await;
+                let error = match replaced.unwrap_or(Err(GuardError::Unresponsive)) {
+                    Ok(link) => break link,
+                    Err(error) => error,
+                };
+                tracing::debug!(%error, "cannot replace the guard");
+                if let Some(Call { reply, .. }) = first.take() {
+                    let _ = reply.send(Err(error));
+                }
+                first = timeout(RETRY, self.session.calls.recv()).await.ok().flatten();
+            };
+        }
+    }
+
+    /// Returns when the link fails, or no handle is left.
+    async fn serve(&mut self, mut link: Link, mut next: Option<Call>) -> Result<(), GuardError> {
+        let mut waiting = VecDeque::<oneshot::Sender<_>>::new();
+        loop {
+            if let Some(Call { request, stdio, reply }) = next.take() {
+                match request {
+                    Request::Arm(lease) => self.lease = Some(lease),
+                    Request::Disarm => self.lease = None,
+                    _ => {}
+                }
+                match link.send(&request, stdio).await {
+                    Ok(()) => waiting.push_back(reply),
+                    Err(GuardError::Died) => return Err(GuardError::Died),
+                    Err(unsent) => drop(reply.send(Err(unsent))),
+                }
+            }
+            tokio::select! {
+                biased;
+                report = link.receive() => {
+                    if let Some(answer) = self.publish(&report?)
+                        && let Some(reply) = waiting.pop_front()
+                    {
+                        let _ = reply.send(answer);
+                    }
+                }
+                call = self.session.calls.recv() => match call {
+                    Some(call) => next = Some(call),
+                    None => return Ok(()),
+                },
+            }
+        }
+    }
+
+    /// Starts a guard, and hands it the lease and the service of the one that died.
+    async fn replace_guard(&mut self) -> Result<Link, GuardError> {
+        let (nonce, before) = *self.session.state.borrow();
+        let (mut link, mut report) = Link::open(&self.config, nonce).await?;
+        let orphaned = before.service.filter(|_| report.service.is_none());
+        let arm = self.lease.map_or(Request::Disarm, Request::Arm);
+        let inherit = orphaned.map(|service| Request::Inherit { service, image: self.image });
+        for request in [Some(arm), inherit].iter().flatten() {
+            report = link.exchange(request).await?;
+            while let Cause::Event(_) = report.cause {
+                self.publish(&report);
+                report = link.receive().await?;
+            }
+            if let Cause::Refused(refusal) = report.cause {
+                return Err(refusal.into());
+            }
+        }
+        self.publish(&report);
+        Ok(link)
+    }
+
+    /// Makes a report known, and returns the answer in it, if it is one.
+    fn publish(&mut self, report: &Report) -> Option<Result<Status, GuardError>> {
+        let status = Status {
+            lease: report.lease.map(Into::into),
+            service: report.service,
+            last_exit: report.last_exit.or(self.session.state.borrow().1.last_exit),
+            guard_pid: Some(report.guard_pid),
+        };
+        self.image = report.image;
+        self.session.state.send_modify(|state| state.1 = status);
+        match &report.cause {
+            Cause::Done => Some(Ok(status)),
+            Cause::Refused(refusal) => Some(Err(refusal.clone().into())),
+            Cause::Event(event) => {
+                let _ = self.session.events.send(*event);
+                None
+            }
+        }
+    }
+}
