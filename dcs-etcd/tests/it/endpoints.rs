@@ -1,0 +1,61 @@
+//! Which member the client talks to.
+
+use std::time::Duration;
+
+use dcs_core::{LeaderLock, StoreError};
+use dcs_etcd::{Etcd, EtcdConfig};
+use futures_util::future::join_all;
+use testkit::{Proxy, free_addr};
+use tokio::time::timeout;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn an_unreachable_store_is_named_with_the_cause() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (closed, silent) = (free_addr(), silent.local_addr().unwrap());
+    let config = EtcdConfig::new([closed.to_string(), silent.to_string()]);
+    let error = Etcd::connect(config.connect_timeout(Duration::from_secs(2))).await.unwrap_err();
+    assert!(error.is_transient());
+    assert!(error.to_string().contains(&format!("{closed}: Connection refused")), "{error}");
+    assert!(error.to_string().contains(&format!("{silent}: no answer within 2s")), "{error}");
+
+    let error = Etcd::connect(EtcdConfig::new([""; 0])).await.unwrap_err();
+    assert!(matches!(error, StoreError::InvalidSettings(_)));
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn many_calls_that_fail_together_move_the_client_once() {
+    let server = Server::start().unwrap();
+    let proxies = [(); 3].map(|()| Proxy::start(server.addr()).unwrap());
+    let etcd = client_through(&proxies).await;
+    let locks: Vec<_> = (0..30).map(|i| etcd.lock(&format!("locks/{i}")).unwrap()).collect();
+    let observe_all = || join_all(locks.iter().map(LeaderLock::observe));
+    let traffic = || proxies.each_ref().map(Proxy::request_bytes);
+
+    proxies[0].black_hole();
+    timeout(Duration::from_millis(300), observe_all()).await.unwrap_err();
+    let before = traffic();
+    assert!(observe_all().await.iter().all(Result::is_ok));
+    assert!(traffic()[1] > before[1] && traffic()[2] == before[2], "dropped calls move it");
+
+    proxies[1].refuse();
+    assert!(observe_all().await.iter().all(Result::is_err));
+    assert!(observe_all().await.iter().all(Result::is_ok));
+    assert!(traffic()[2] > before[2], "failed calls move it");
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_connection_that_went_silent_is_replaced() {
+    let server = Server::start().unwrap();
+    let proxy = [Proxy::start(server.addr()).unwrap()];
+    let lock = client_through(&proxy).await.lock(PATH).unwrap();
+    proxy[0].hold_requests();
+    timeout(Duration::from_millis(300), lock.observe()).await.unwrap_err();
+    proxy[0].heal();
+    lock.observe().await.unwrap();
+    lock.observe().await.unwrap();
+    assert_eq!(proxy[0].connections(), 2);
+}

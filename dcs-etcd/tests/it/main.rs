@@ -1,0 +1,8 @@
+//! The backend against real etcd servers.
+
+mod elections;
+mod endpoints;
+mod keys;
+mod security;
+mod support;
+mod watches;
