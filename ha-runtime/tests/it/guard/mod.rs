@@ -1,0 +1,7 @@
+#![cfg(target_os = "linux")]
+
+mod adoption;
+mod attachment;
+mod fencing;
+mod fixture;
+mod services;

@@ -1,0 +1,4 @@
+//! Tests with real processes and sockets.
+
+mod guard;
+mod watchdog;
