@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use dcs_core::layout::check_value;
 use dcs_core::{
     ClusterStore, Record, RecordName, Snapshot, StoreError, Ttl, Version, Watch, WriteError,
 };
@@ -137,6 +138,7 @@ impl ClusterStore for KubernetesCluster {
         value: &str,
         expected: Option<&Version>,
     ) -> Result<Version, WriteError> {
+        check_value(value)?;
         let home = Home::of(name);
         if self.config().use_endpoints && home != Home::Leader && expected.is_none() {
             self.create_service(self.slot(home)).await.map_err(WriteError::NotApplied)?;

@@ -9,6 +9,8 @@ mod names;
 mod native;
 mod object;
 mod pods;
+#[cfg(test)]
+mod properties;
 mod records;
 mod watch;
 

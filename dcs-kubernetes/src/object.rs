@@ -22,7 +22,7 @@ pub(crate) type Labels = BTreeMap<String, String>;
 pub(crate) type Changes = BTreeMap<String, Option<String>>;
 
 /// The API server's limit on all the annotations of one object, keys included.
-pub(crate) const ANNOTATIONS_LIMIT: usize = 256 * 1024;
+const ANNOTATIONS_LIMIT: usize = 256 * 1024;
 /// Each further attempt means that someone else wrote the object within two round trips.
 const ATTEMPTS: usize = 32;
 

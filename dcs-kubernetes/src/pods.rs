@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use dcs_core::layout::check_value;
 use dcs_core::{StoreError, Watch};
 use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use crate::errors::{has_code, store_error};
-use crate::object::{ANNOTATIONS_LIMIT, Api, Changes, Object, annotation, merge, missing_label};
+use crate::object::{Api, Changes, Object, annotation, merge, missing_label};
 use crate::{ClusterConfig, names, watch};
 
 const STATUS_ANNOTATION: &str = "status";
@@ -46,10 +47,7 @@ impl Pods {
 
     /// The API server stores nothing, and tells no watch, if nothing changes.
     pub(crate) async fn announce(&self, member: &str, value: &str) -> Result<(), StoreError> {
-        let limit = ANNOTATIONS_LIMIT - STATUS_ANNOTATION.len();
-        if value.len() > limit {
-            return Err(StoreError::TooLarge { size: value.len(), limit });
-        }
+        check_value(value)?;
         let problem = match self.set_status(member, Some(value)).await? {
             None => "does not exist; a member's name must be that of its pod".to_owned(),
             Some(pod) => match missing_label(&pod, &self.config.cluster_labels()) {

@@ -1,0 +1,10 @@
+//! The backend against a real kube-apiserver, under the shipped roles.
+
+mod conformance;
+mod errors;
+mod fixture;
+mod layout;
+mod outages;
+mod peers;
+mod sample;
+mod writes;
