@@ -1,6 +1,7 @@
 //! Starts real servers and injects faults for tests and benchmarks.
 
 mod certs;
+pub mod contenders;
 pub mod etcd;
 pub mod kubernetes;
 mod ports;
