@@ -2,3 +2,7 @@
 
 pub mod guard;
 pub mod watchdog;
+
+mod resource;
+
+pub use resource::{Resource, ResourceError};

@@ -1,0 +1,169 @@
+//! The answers that the eligibility rules give, each with its evidence.
+
+use std::fmt;
+
+use dcs_core::StoreError;
+
+use crate::{LogEnd, Name, Timeline, Unfit};
+
+/// Whether a member may be promoted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It may.
+    Eligible(Grounds),
+    /// It may not.
+    Ineligible(Reason),
+    /// That depends on this member's answer, which has not come yet.
+    Undecided(Name),
+}
+
+/// Why a member may be promoted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Grounds {
+    /// It was the last primary, or holds all of that one's sealed log.
+    WholeLog,
+    /// It and enough of the sync set that are not ahead of it cover every acknowledged commit.
+    Quorum {
+        /// How many of the set, itself included, are not ahead of it.
+        votes: usize,
+        /// How many it takes.
+        needed: usize,
+    },
+    /// Replication is asynchronous, and it is within the lag limit.
+    WithinLag {
+        /// The bytes that it lacks of the leader's last published position.
+        lag: u64,
+    },
+    /// An operator's failover sets aside this reason, and accepts the loss.
+    Forced(Box<Reason>),
+}
+
+/// Why a member may not be promoted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Reason {
+    /// It did not answer.
+    #[error("it cannot be reached")]
+    Unreachable,
+    /// It says so itself.
+    #[error(transparent)]
+    Unfit(Unfit),
+    /// Its tags say so.
+    #[error("it is tagged nofailover")]
+    NoFailover,
+    /// The cluster is paused, and no request names it.
+    #[error("the cluster is paused")]
+    Paused,
+    /// A record that the rules need is malformed.
+    #[error(transparent)]
+    BadRecord(StoreError),
+    /// A primary is running, or has a promise from this member.
+    #[error("{0} reports that a primary is still running")]
+    PrimaryAlive(Name),
+    /// The last primary would not have asked it for a promise.
+    #[error(
+        "it is not in the failsafe record, so the last primary may be running without its promise"
+    )]
+    NotInFailsafe,
+    /// The last primary was paused, and has not been heard from since.
+    #[error("{0} was last heard from while the cluster was paused, so nothing has stopped it")]
+    PrimaryUnguarded(Name),
+    /// It lacks too much.
+    #[error("it is {lag} bytes behind, and maximum_lag_on_failover is {limit}")]
+    Lagging {
+        /// The bytes that it lacks of the leader's last published position.
+        lag: u64,
+        /// The most allowed.
+        limit: u64,
+    },
+    /// It has not followed the last promotion.
+    #[error("it is on timeline {own}, and the cluster on {cluster}")]
+    OldTimeline {
+        /// Its timeline.
+        own: Timeline,
+        /// The cluster's.
+        cluster: Timeline,
+    },
+    /// Commits did not wait for it.
+    #[error("it is not a synchronous standby of {leader}")]
+    NotInSyncSet {
+        /// The primary whose commits it may lack.
+        leader: Name,
+    },
+    /// Too few of the sync set vouch for it.
+    #[error(
+        "only {votes} of the {needed} members needed vouch that it holds every acknowledged commit"
+    )]
+    TooFewVotes {
+        /// How many of the set, itself included, are known not to be ahead of it.
+        votes: usize,
+        /// How many it takes.
+        needed: usize,
+    },
+    /// An eligible member has more of the log.
+    #[error("{member} is ahead, at {log}")]
+    Behind {
+        /// That member.
+        member: Name,
+        /// Where its log ends.
+        log: LogEnd,
+    },
+    /// An eligible member is level and has a higher priority, or was named by an operator.
+    #[error("{0} goes first")]
+    Outranked(Name),
+}
+
+impl Reason {
+    /// Whether an operator's failover sets this reason aside, at the risk of losing commits.
+    pub fn is_waived_by_failover(&self) -> bool {
+        matches!(
+            self,
+            Self::Lagging { .. }
+                | Self::OldTimeline { .. }
+                | Self::NotInSyncSet { .. }
+                | Self::TooFewVotes { .. }
+                | Self::Behind { .. }
+                | Self::Outranked(_)
+        )
+    }
+
+    /// What an operator can do about it.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Behind { .. } | Self::Outranked(_) => "none needed: another member comes first",
+            _ if self.is_waived_by_failover() => {
+                "bring the missing members back, or accept the loss with a failover to this member"
+            }
+            Self::NotInFailsafe | Self::PrimaryUnguarded(_) => {
+                "bring the old primary back, or make sure that it is down and say so in a failover"
+            }
+            Self::NoFailover => "remove the tag and reload the member",
+            Self::Paused => "resume the cluster, or name this member in a failover",
+            Self::BadRecord(_) => "repair or delete the record",
+            Self::PrimaryAlive(_) => "switch over, or restore the primary's way to the store",
+            _ => "see that member's log",
+        }
+    }
+}
+
+impl fmt::Display for Grounds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WholeLog => f.write_str("it holds the last primary's whole log"),
+            Self::Quorum { votes, needed } => {
+                write!(f, "it holds every acknowledged commit, by {votes} of {needed} votes needed")
+            }
+            Self::WithinLag { lag } => write!(f, "it is within the lag limit, {lag} bytes behind"),
+            Self::Forced(reason) => write!(f, "an operator named it, although {reason}"),
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Eligible(grounds) => write!(f, "eligible: {grounds}"),
+            Self::Ineligible(reason) => write!(f, "not eligible: {reason}"),
+            Self::Undecided(member) => write!(f, "undecided: waiting for {member}"),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The one trait that an embedder implements.
+
+use async_trait::async_trait;
+use ha_engine::{Abilities, Config, Report, Source, Status, StopMode, SyncRule, Timeline};
+
+/// Why an action failed, in words for the operator.
+pub type ResourceError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A replicated data service on this machine. It carries out and reports; it decides nothing.
+///
+/// Each action has the contract of the [`Action`](ha_engine::Action) of the same name. One runs at a
+/// time. Before [`stop`](Self::stop) the running one's future is dropped, so a child process that it
+/// waits for must die with it. Probes and [`tend`](Self::tend) run beside them.
+#[async_trait]
+pub trait Resource: Send + Sync + 'static {
+    /// What this kind of service can do.
+    fn abilities(&self) -> Abilities;
+
+    /// Looks at the service as it is now. A probe that takes too long is dropped, and counts as a
+    /// sign that the service is failing.
+    async fn probe(&self) -> Report;
+
+    /// Returns when a probe may find something new, such as an exit. It must be safe to drop.
+    async fn changed(&self) {
+        std::future::pending().await
+    }
+
+    /// Creates a new cluster's data, and leaves the service stopped.
+    async fn bootstrap(&self) -> Result<(), ResourceError> {
+        Err("this service has no data to create".into())
+    }
+
+    /// Copies the data of `source`, and leaves the service stopped. Only with `discard` may data
+    /// that has been in use be deleted.
+    async fn clone_from(&self, source: &Source, discard: bool) -> Result<(), ResourceError> {
+        let _ = (source, discard);
+        Err("this service cannot be cloned".into())
+    }
+
+    /// Undoes what the stopped service's log has beyond that of `source`.
+    async fn rewind(&self, source: &Source) -> Result<(), ResourceError> {
+        let _ = source;
+        Err("this service cannot be rewound".into())
+    }
+
+    /// Starts read-only, streaming from `upstream` or from nobody.
+    async fn start_standby(&self, upstream: Option<&Source>) -> Result<(), ResourceError>;
+
+    /// Starts a stopped primary again. Only a [durable](Abilities::durable) service is asked to.
+    async fn start_primary(&self, sync: &SyncRule) -> Result<(), ResourceError> {
+        let _ = sync;
+        Err("this service cannot be started as a primary".into())
+    }
+
+    /// Makes the running standby stream from `upstream`.
+    async fn follow(&self, upstream: &Source) -> Result<(), ResourceError>;
+
+    /// Makes the running standby stream from nobody, and waits until it knows where its log ends.
+    async fn detach(&self) -> Result<(), ResourceError>;
+
+    /// Makes the detached standby accept writes, by `sync`, on a timeline of at least `timeline`.
+    async fn promote(&self, sync: &SyncRule, timeline: Timeline) -> Result<(), ResourceError>;
+
+    /// Puts `sync` in force. Only a [synchronous](Abilities::synchronous) service is asked to.
+    async fn set_sync(&self, sync: &SyncRule) -> Result<(), ResourceError> {
+        let _ = sync;
+        Err("this service has no synchronous replication".into())
+    }
+
+    /// Stops the service, and returns when nothing of it can write any more.
+    async fn stop(&self, mode: StopMode) -> Result<(), ResourceError>;
+
+    /// Refuses a `config` record whose own keys are unusable. The last good one then stays in force.
+    fn check_config(&self, config: &Config) -> Result<(), ResourceError> {
+        let _ = config;
+        Ok(())
+    }
+
+    /// Hears each new status, before any action that follows from it starts. It must not block.
+    fn notice(&self, status: &Status) {
+        let _ = status;
+    }
+
+    /// Does housekeeping that no decision waits for, after the status has changed. Calls do not overlap.
+    async fn tend(&self, status: &Status) {
+        let _ = status;
+    }
+}
