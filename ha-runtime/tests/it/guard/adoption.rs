@@ -98,6 +98,36 @@ async fn a_new_guard_takes_over_the_adopted_service_the_lease_and_the_nonce() {
     member.assert_silent_from(lease.expires_at()).await;
 }
 
+#[tokio::test]
+async fn a_frozen_guard_is_replaced_in_time_to_fence() {
+    let member = Member::new();
+    let stranger = member.stranger(&[]).await;
+    let guard = member.attach().await;
+    guard.adopt(stranger.id()).await.unwrap();
+    let lease = lease_fencing_in(Duration::from_secs(1));
+    guard.arm(lease).await.unwrap();
+    send(guard.status().guard_pid.unwrap(), Signal::STOP);
+    member.assert_silent_from(lease.expires_at()).await;
+}
+
+#[tokio::test]
+async fn a_stop_outlives_a_frozen_guard() {
+    let member = Member::new();
+    let stranger = member.stranger(&[]).await;
+    let guard = member.attach().await;
+    send(guard.adopt(stranger.id()).await.unwrap().process.pid(), Signal::STOP);
+    let freeze = async {
+        // Requests are answered in order, so the stop has been accepted by then.
+        guard.disarm().await.unwrap();
+        send(guard.status().guard_pid.unwrap(), Signal::STOP);
+        guard.disarm().await.unwrap();
+    };
+    let stop = guard.stop(ha_runtime::guard::Signal::Term, Duration::from_secs(3));
+    let (stopped, ()) = tokio::join!(tokio::time::timeout(testkit::PATIENCE, stop), freeze);
+    assert!(stopped.unwrap().unwrap().is_some());
+    member.assert_silent_from(clock::now()).await;
+}
+
 /// Making the kernel reuse a pid takes privileges, so this forges the earlier owner's identity.
 #[tokio::test]
 async fn a_reused_pid_is_refused() {
