@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::layout::MAX_VALUE_BYTES;
 use crate::{Holder, StoreError, Token, Ttl, Version};
 
 /// The persistent record of a lock's latest term. It outlives the leader key.
@@ -19,7 +20,7 @@ pub struct LeaseRecord {
     pub token: Option<Token>,
     /// How long a successor must wait, whatever its own setting.
     pub ttl: Ttl,
-    /// Differs in each write, because some stores ignore a write that changes nothing.
+    /// Differs in each write and each retry, because some stores ignore a write that changes nothing.
     pub counter: u64,
     /// The holder has stopped, so nobody needs to wait.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -32,8 +33,11 @@ pub struct LeaseRecord {
 impl LeaseRecord {
     /// Reads the JSON stored at `key`, which is only named in the error.
     pub fn decode(key: &str, json: &[u8]) -> Result<Self, StoreError> {
-        serde_json::from_slice(json)
-            .map_err(|cause| StoreError::Malformed { key: key.into(), cause: cause.to_string() })
+        let malformed = |cause| StoreError::Malformed { key: key.into(), cause };
+        if json.len() > MAX_VALUE_BYTES {
+            return Err(malformed(format!("it has more than {MAX_VALUE_BYTES} bytes")));
+        }
+        serde_json::from_slice(json).map_err(|cause| malformed(cause.to_string()))
     }
 
     /// The JSON to store.

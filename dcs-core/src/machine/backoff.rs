@@ -19,6 +19,11 @@ impl Backoff {
         self.failures = self.failures.saturating_add(1);
     }
 
+    /// Brings the next attempt forward to `latest`, if it would be later.
+    pub(super) fn hurry(&mut self, latest: Mono) {
+        self.ready_at = self.ready_at.min(latest);
+    }
+
     /// Forgets the failures.
     pub fn reset(&mut self) {
         *self = Self::default();

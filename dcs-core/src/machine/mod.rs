@@ -30,8 +30,12 @@ pub struct LockMachine {
     seen: Option<Observation>,
     seen_at: Mono,
     expiry: Expiry,
+    /// A record of ours that replaced a live one gives no right to lead before then.
+    resumable_at: Mono,
 
     calls: u64,
+    /// The counter in the last write that was sent.
+    counter: u64,
     in_flight: Option<InFlight>,
     /// When to read again. Zero after a wake-up.
     observe_at: Mono,
@@ -86,7 +90,9 @@ impl LockMachine {
             seen: None,
             seen_at: Mono::ZERO,
             expiry: Expiry::default(),
+            resumable_at: Mono::ZERO,
             calls: 0,
+            counter: 0,
             in_flight: None,
             observe_at: Mono::ZERO,
             must_observe: true,
@@ -160,7 +166,11 @@ impl LockMachine {
             Some(pending) => pending.request.give_up_at,
             None => self.next_read().min(self.next_write(now).map_or(Mono::NEVER, |(due, _)| due)),
         };
-        let change = self.tenure.map_or_else(|| self.free_at(), |tenure| tenure.lease.stop_at());
+        let change = match self.tenure {
+            Some(tenure) => tenure.lease.stop_at(),
+            None if now < self.resumable_at => self.resumable_at.min(self.free_at()),
+            None => self.free_at(),
+        };
         if change > now { call.min(change) } else { call }
     }
 
@@ -182,6 +192,9 @@ impl LockMachine {
         let Some(seen) = self.seen.as_ref().filter(|_| self.is_fresh(now)) else {
             return LockState::Unknown;
         };
+        if self.own_record().is_some() && now < self.resumable_at {
+            return LockState::Draining;
+        }
         if self.own_record().is_some() || (self.adoptable() && self.free_at() <= now) {
             return LockState::Resumable;
         }
@@ -268,12 +281,15 @@ impl LockMachine {
         let seen = self.seen.as_ref().filter(|_| !self.must_observe)?;
         let own = self.own_record();
         let (due, write) = match (self.intent, self.tenure, own) {
-            (Intent::Release, _, Some(_)) => (now, Write::Release),
+            (Intent::Release, _, Some(_)) => (now.max(self.resumable_at), Write::Release),
             (Intent::Watch | Intent::Release, ..) => return None,
             // Deleted under a running term, which others still have to wait out.
             (Intent::Campaign, Some(_), None) => (now, Write::StartTerm),
             (Intent::Campaign, None, None) if !self.is_fresh(now) => return None,
             (Intent::Campaign, None, None) => (self.free_at(), Write::StartTerm),
+            (Intent::Campaign, None, Some(_)) if now < self.resumable_at => {
+                (self.resumable_at, Write::StartTerm)
+            }
             (Intent::Campaign, tenure, Some(record)) => {
                 let ended = self.ended.as_ref().map(|(token, _)| *token);
                 match record.token.filter(|token| Some(*token) != ended) {
@@ -300,9 +316,12 @@ impl LockMachine {
         in_force.map_or(self.ttl, |in_force| in_force.max(self.ttl))
     }
 
-    fn build(&self, now: Mono, write: Write) -> Option<(Call, Ttl)> {
+    fn build(&mut self, now: Mono, write: Write) -> Option<(Call, Ttl)> {
         let seen = self.seen.as_ref()?;
         let last = seen.record.as_ref();
+        // Even a retry differs. A backend that reads back to recognise its own write would
+        // otherwise confirm the retry with the first attempt, which others have timed for longer.
+        self.counter = self.counter.max(last.map_or(0, |last| last.counter)).wrapping_add(1);
         let record = LeaseRecord {
             holder: self.holder.clone(),
             token: match write {
@@ -311,7 +330,7 @@ impl LockMachine {
                 Write::Release => last?.token,
             },
             ttl: self.recorded_ttl(),
-            counter: last.map_or(0, |last| last.counter.wrapping_add(1)),
+            counter: self.counter,
             released: matches!(write, Write::Release),
             extra: last.map(|last| last.extra.clone()).unwrap_or_default(),
         };

@@ -6,7 +6,8 @@ use super::{
     counts_silently,
 };
 use crate::{
-    LeaderKey, Lease, LeaseRecord, Mono, Observation, StoreError, Token, Version, WriteError, bugs,
+    LeaderKey, Lease, LeaseRecord, Mono, Observation, Renewal, StoreError, Token, Version,
+    WriteError, bugs,
 };
 
 impl LockMachine {
@@ -38,6 +39,14 @@ impl LockMachine {
             (Call::Acquire { record, .. }, Reply::Acquired(Ok(grant))) => {
                 self.wrote(now, grant.version, LeaseRecord { token: Some(grant.token), ..record });
                 self.count(now, grant.token, lease);
+            }
+            // Counting nothing and asking again at once would be a busy loop.
+            (
+                Call::Renew { expected, renewal: Renewal::MustWrite, .. },
+                Reply::Renewed(Ok(version)),
+            ) if version == expected => {
+                self.writes.fail(now, self.ttl);
+                self.error = Some(StoreError::Unavailable("a renewal was not written".into()));
             }
             (Call::Renew { expected, record, .. }, Reply::Renewed(Ok(version))) => {
                 let (token, silent) = (record.token, version == expected);
@@ -92,6 +101,7 @@ impl LockMachine {
         self.reached_store(now);
         self.must_write = false;
         self.acquire_in_doubt = false;
+        self.resumable_at = Mono::ZERO;
         let key = LeaderKey::Written;
         self.see(now, Observation { version: Some(version), record: Some(record), key });
     }
@@ -136,7 +146,20 @@ impl LockMachine {
         let routine = self.ttl.percent(50);
         // A wake-up during the read has set this to zero, and must not be lost.
         self.observe_at = self.observe_at.min(now + countdown.map_or(routine, |c| c.min(routine)));
+        self.see_in_read(now, seen);
+    }
+
+    /// A delayed acquire of an empty lock can land long after we gave up on it, once the lock has
+    /// been held by another and deleted again. That other holder must still be waited out.
+    fn see_in_read(&mut self, now: Mono, seen: Observation) {
+        let before = self.seen.as_ref().and_then(|before| before.record.as_ref());
+        let quiet_at = match before {
+            Some(record) if self.is_me(&record.holder) => self.resumable_at,
+            Some(record) => self.free_at().min(now + record.ttl.duration()),
+            None => self.expiry.free_at_despite_foreign(),
+        };
         self.see(now, seen);
+        self.resumable_at = if self.own_record().is_some() { quiet_at } else { Mono::ZERO };
     }
 
     /// The name of whoever else `seen` shows to hold the lock, or to have held it since we did.
@@ -150,14 +173,23 @@ impl LockMachine {
         }
     }
 
+    /// The latest that a holder retries: its pauses shrink as the end of its term nears.
+    fn last_chance(&self, now: Mono) -> Mono {
+        self.tenure.map_or(Mono::NEVER, |Tenure { lease, .. }| {
+            now + ((lease.stop_at() - now) / 2).max(lease.ttl.percent(1))
+        })
+    }
+
     fn read_failed(&mut self, now: Mono, error: StoreError) {
         self.reads.fail(now, self.ttl);
+        self.reads.hurry(self.last_chance(now));
         self.observe_at = Mono::ZERO;
         self.error = Some(error);
     }
 
     fn write_failed(&mut self, now: Mono, call: &Call, error: WriteError, lease: Lease) {
         self.writes.fail(now, self.ttl);
+        self.writes.hurry(self.last_chance(now));
         let acquire = matches!(call, Call::Acquire { .. });
         // A holder has no time to spare: it retries, and reads only if that is refused.
         self.must_observe = self.tenure.is_none() || error == WriteError::Refused;
@@ -172,6 +204,8 @@ impl LockMachine {
             WriteError::NotApplied(error) => self.error = Some(error),
             WriteError::Unknown(error) => {
                 self.acquire_in_doubt |= acquire;
+                // It may yet land with a lower `ttl`, unless a write moves the version on.
+                self.must_write |= acquire;
                 self.error = Some(error);
                 if let Some(tenure) = self.tenure.filter(|_| bugs::active("unknown-extends-term")) {
                     self.count(now, tenure.token, lease);

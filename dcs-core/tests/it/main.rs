@@ -1,0 +1,3 @@
+//! Tests of the lock machine, `Election` and the conformance suite. None needs a server.
+
+mod memory;
