@@ -1,4 +1,31 @@
 //! A leader lock with fencing tokens that behaves the same on every coordination store.
+//!
+//! [`Election`] runs a future only while this process holds the lock. The lock comes from a backend
+//! (`dcs-etcd`, `dcs-consul`, `dcs-zookeeper` or `dcs-kubernetes`), or, as here, from memory:
+//!
+//! ```
+//! use dcs_core::{Election, memory::MemoryStore};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), dcs_core::StoreError> {
+//! let election = Election::new(MemoryStore::new(), "node-a");
+//! election.lead(async |term| println!("leading with token {}", term.token())).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The future is told to stop, and then dropped, before the lock can pass on. That covers work that
+//! yields. Work that blocks, or a process that is paused, needs the resource to check the [`Token`].
+//!
+//! | To | See | Feature |
+//! |---|---|---|
+//! | Elect a leader | [`Election`], [`Term`], [`Ttl`] | `runtime` (default) |
+//! | Test without a server | `memory` | `memory` |
+//! | Write a backend | [`LeaderLock`], [`ClusterStore`], [`layout`] | `runtime` |
+//! | Prove a backend | `conformance` | `conformance` |
+//! | Drive the lock from your own loop | [`machine`], and on tokio [`drive`] | none, `runtime` |
+//!
+//! With default features off the crate is pure: it has no runtime, clock or I/O.
 
 #[doc(hidden)]
 pub mod bugs;
@@ -40,3 +67,14 @@ pub use async_trait::async_trait;
 pub use election::{Election, Leader, Term};
 #[cfg(feature = "runtime")]
 pub use traits::{ClusterStore, LeaderLock, Watch};
+
+// The manual's code is compiled and run. `docs` holds links, which `cargo package` resolves.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/election.md")]
+    struct Election;
+    #[doc = include_str!("../docs/new-backend.md")]
+    struct NewBackend;
+}

@@ -41,6 +41,9 @@ pub trait LeaderLock: Send + Sync {
 
     /// Proves that the lock is unchanged, restarts any native countdown and stores `record`.
     ///
+    /// The countdown must restart *before* the record is stored. A rival that read the new record
+    /// beside the old idle time would take the lock from a live holder.
+    ///
     /// Returns the new version, which equals `expected` only after a silent renewal. `expected` may
     /// come from [`observe`](Self::observe) in a restarted process that resumes its term; a backend
     /// then also takes charge of the key's native lease or session.

@@ -131,25 +131,24 @@ pub async fn a_version_from_before_a_deletion_is_refused(harness: &dyn Harness) 
 /// L3: each term's token is above all earlier ones, whatever was deleted.
 pub async fn tokens_rise_across_deletions(harness: &dyn Harness) {
     let name = fresh_name();
-    let mut last = None;
-    let deletions = [Deletion::LeaderKey, Deletion::Session, Deletion::Everything].map(Some);
-    for deletion in [&[None][..], &deletions, &[None]].concat() {
+    let (mut last, mut clients) = (None, Vec::new());
+    for deletion in
+        [Deletion::LeaderKey, Deletion::Session, Deletion::Everything, Deletion::LeaderKey]
+    {
         let lock = connect(harness, &name).await;
-        for _ in 0..2 {
-            let token = Some(seize(&lock, &mut claim("a")).await.token);
-            assert!(token > last, "the token did not rise: {token:?} after {last:?}");
-            assert_eq!(stored_token(&lock).await, token);
-            last = token;
+        for release in [true, false, false] {
+            let mut record = claim("a");
+            let version = seize(&lock, &mut record).await.version;
+            assert!(record.token > last, "the token did not rise: {record:?} after {last:?}");
+            assert_eq!(stored_token(&lock).await, record.token);
+            last = record.token;
+            if release {
+                lock.release(&version, &released(&mut record)).await.expect("releasing");
+            }
         }
-        if let Some(deletion) = deletion {
-            harness.delete(&name, deletion).await;
-        }
-        // A session that ends with its client would change the version under the next acquire.
-        let version = observe(&lock).await.version;
-        if let (None, Some(version)) = (deletion, version) {
-            let mut record = observe(&lock).await.record.expect("there is no lease record");
-            lock.release(&version, &released(&mut record)).await.expect("releasing");
-        }
+        harness.delete(&name, deletion).await;
+        // A session that ended with its client could change the version under the next acquire.
+        clients.push(lock);
     }
 }
 

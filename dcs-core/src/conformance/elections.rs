@@ -27,8 +27,8 @@ pub async fn a_released_lock_passes_on_at_once(harness: &dyn Harness) {
     let stage = Stage::new(harness);
     let mut holder = stage.holder("a", ENDLESS).await;
     for name in ["b", "c"] {
-        let rival = stage.rival(name, ENDLESS).await;
-        holder = rival;
+        // The assignment drops the last holder, which releases the lock.
+        holder = stage.rival(name, ENDLESS).await;
         stage.led_by(&holder).await;
     }
     drop(holder);

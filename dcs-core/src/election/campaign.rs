@@ -108,8 +108,10 @@ impl Campaigner {
             let token = term.token();
             let ending = machine.last_ending().filter(|(ended, _)| *ended == token);
             let ending = ending.map_or(&Ending::Expired, |(_, ending)| ending);
-            let superseded = matches!(ending, Ending::Superseded { .. });
-            term.end(if superseded { Mono::ZERO } else { Mono::NEVER });
+            match ending {
+                Ending::Superseded { .. } => term.kill(),
+                Ending::Expired | Ending::Released => term.end(),
+            }
             self.offer.send_replace(None);
             match tenure {
                 Some(_) => info!(%token, "stopped leading: the lock was deleted and made anew"),

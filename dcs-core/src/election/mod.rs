@@ -162,7 +162,7 @@ struct EndOnDrop(Term);
 
 impl Drop for EndOnDrop {
     fn drop(&mut self) {
-        self.0.end(Mono::ZERO);
+        self.0.kill();
     }
 }
 

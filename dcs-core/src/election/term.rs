@@ -25,6 +25,13 @@ impl Deadlines {
     fn of(lease: Lease) -> Self {
         Self { lease, stop_at: lease.stop_at(), kill_at: lease.kill_at(), resigned: false }
     }
+
+    /// Stops now, and leaves the work as long as an expiry would.
+    fn cut_short(&mut self) {
+        let now = clock::now();
+        self.stop_at = self.stop_at.min(now);
+        self.kill_at = self.kill_at.min(now + (self.lease.kill_at() - self.lease.stop_at()));
+    }
 }
 
 impl Term {
@@ -64,10 +71,7 @@ impl Term {
     /// half a `ttl` before it campaigns again.
     pub fn resign(&self) {
         self.deadlines.send_modify(|deadlines| {
-            let (now, lease) = (clock::now(), deadlines.lease);
-            let grace = lease.kill_at() - lease.stop_at();
-            deadlines.stop_at = deadlines.stop_at.min(now);
-            deadlines.kill_at = deadlines.kill_at.min(now + grace);
+            deadlines.cut_short();
             deadlines.resigned = true;
         });
     }
@@ -86,11 +90,15 @@ impl Term {
         });
     }
 
-    /// Ends the term now, and has the work dropped by `kill_at` at the latest.
-    pub(super) fn end(&self, kill_at: Mono) {
+    /// Ends the term, and leaves the work time to stop.
+    pub(super) fn end(&self) {
+        self.deadlines.send_modify(Deadlines::cut_short);
+    }
+
+    /// Ends the term, and has the work dropped at once.
+    pub(super) fn kill(&self) {
         self.deadlines.send_modify(|deadlines| {
-            deadlines.stop_at = Mono::ZERO;
-            deadlines.kill_at = deadlines.kill_at.min(kill_at);
+            (deadlines.stop_at, deadlines.kill_at) = (Mono::ZERO, Mono::ZERO);
         });
     }
 

@@ -84,6 +84,6 @@ fn quiet_by(now: Mono, ttl: Ttl, key: &LeaderKey) -> Mono {
 /// How soon a kept-alive lock must be read again to catch the tick that proves its holder silent.
 pub(super) fn countdown_poll(record: &LeaseRecord, idle: Duration) -> Option<Duration> {
     let proof = Duration::from_secs(record.ttl.as_secs().div_ceil(2));
-    let last_second_starts_in = proof.saturating_sub(idle + Duration::from_secs(1));
+    let last_second_starts_in = (proof - Duration::from_secs(1)).saturating_sub(idle);
     (idle <= proof).then_some(last_second_starts_in.max(COUNTDOWN_POLL))
 }

@@ -1,3 +1,7 @@
 //! Tests of the lock machine, `Election` and the conformance suite. None needs a server.
 
+mod broken;
+mod election;
+mod input;
+mod machine;
 mod memory;

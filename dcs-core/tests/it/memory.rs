@@ -65,3 +65,12 @@ mod kept_alive {
     dcs_core::lock_conformance!(Stores::new(RenewalStyle::KeptAlive));
     dcs_core::cluster_conformance!(Stores::new(RenewalStyle::KeptAlive));
 }
+
+#[tokio::test]
+async fn a_measured_takeover_after_a_kill_waits_out_the_ttl() {
+    let (stores, ttl) = (Stores::new(RenewalStyle::Written), dcs_core::Ttl::from_secs(3).unwrap());
+    let takeover = dcs_core::conformance::measure_takeover(&stores, ttl, 1).await;
+    println!("{takeover}");
+    assert_eq!(takeover.after_release.len(), 1);
+    assert!(takeover.after_kill[0] > ttl.percent(25), "{takeover}");
+}
