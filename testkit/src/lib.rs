@@ -1,7 +1,9 @@
 //! Starts real servers and injects faults for tests and benchmarks.
 
 mod certs;
+pub mod consul;
 pub mod contenders;
+pub mod elections;
 pub mod etcd;
 pub mod kubernetes;
 mod ports;
@@ -9,6 +11,7 @@ mod process;
 mod programs;
 mod proxy;
 mod wait;
+pub mod zookeeper;
 
 pub use certs::{Certs, Identity};
 pub use ports::{free_addr, free_port};

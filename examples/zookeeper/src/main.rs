@@ -1,0 +1,54 @@
+//! Leader election on ZooKeeper. Start it twice with different ids, and stop the one that leads.
+
+use clap::Parser;
+use dcs_core::{Election, Term, Ttl};
+use dcs_zookeeper::ZooKeeperLock;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::LevelFilter;
+
+/// Campaigns for a lock in ZooKeeper, and releases it on SIGTERM or Ctrl-C.
+#[derive(Parser)]
+struct Args {
+    /// A ZooKeeper server; repeat it for each one
+    #[arg(long, required = true, value_name = "HOST:PORT", value_delimiter = ',')]
+    endpoint: Vec<String>,
+    /// The lock's name
+    #[arg(long, value_name = "NAME")]
+    lock: String,
+    /// This contender's name
+    #[arg(long, value_name = "NAME")]
+    id: String,
+    /// How long the lock outlives its holder
+    #[arg(long, value_name = "SECONDS", default_value = "10")]
+    ttl: Ttl,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
+    let lock = ZooKeeperLock::connect(&args.endpoint, &args.lock).await?;
+
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let shutdown = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+    Election::new(lock, args.id).with_ttl(args.ttl).lead_until(shutdown, lead).await?;
+    Ok(())
+}
+
+async fn lead(term: Term) {
+    println!("leading token={}", term.token());
+    let _cleanup = Cleanup;
+    term.stopping().await;
+}
+
+/// Work that is overdue, as after a long pause, is dropped without being run again.
+struct Cleanup;
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        println!("stopped leading");
+    }
+}
