@@ -96,8 +96,9 @@ async fn work_that_returns_because_it_was_stopped_runs_again() {
         async move {
             if terms == 1 {
                 store.set_outage(true);
+                // After a long stall the work is dropped before it can return.
+                let _recovery = OnDrop(|| store.set_outage(false));
                 term.stopping().await;
-                store.set_outage(false);
             }
             terms
         }
