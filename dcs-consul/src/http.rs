@@ -151,7 +151,9 @@ impl Api {
             segments.pop_if_empty().push("v1").extend(request.path.split('/'));
         }
         let datacenter = self.config.datacenter.iter().map(|name| ("dc", name.clone()));
-        url.query_pairs_mut().extend_pairs(request.query.into_iter().chain(datacenter));
+        for (name, value) in request.query.into_iter().chain(datacenter) {
+            url.query_pairs_mut().append_pair(name, &value);
+        }
 
         let sent = request.body.len();
         let lost = |error| errors::from_transport(endpoint, error);

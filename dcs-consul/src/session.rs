@@ -73,8 +73,7 @@ impl SessionKeeper {
             "Behavior": "delete",
             "LockDelay": "0s",
             // Replaces the default, which ends the session whenever gossip suspects its agent.
-            "NodeChecks": [],
-            "Checks": self.api.config.checks,
+            "NodeChecks": self.api.config.checks,
         });
         let request = Request::put("session/create".into(), settings.to_string().into());
         let Created { id } = self.api.fetch(request).await?.json()?;

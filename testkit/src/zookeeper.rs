@@ -13,7 +13,7 @@ use crate::{Certs, Host, Launch, PATIENCE, Process, output, program, wait_until}
 
 const SERVER_JAR: &str = "/usr/share/java/zookeeper.jar";
 /// A logger, and what Netty needs for TLS beyond the jars that the server's own names.
-const MORE_JARS: &str = "/usr/share/java/slf4j-simple.jar:/usr/share/java/netty-all.jar";
+const MORE_JARS: &str = "/usr/share/java/slf4j-simple.jar:/usr/share/java/netty-codec.jar:/usr/share/java/netty-resolver.jar";
 /// The timing of the sample configuration that ZooKeeper ships.
 const STOCK_TIMING: &str = "tickTime=2000\ninitLimit=10\nsyncLimit=5\n";
 
@@ -173,7 +173,8 @@ fn tls_settings(certs: &Certs, security: Security, dir: &Path) -> Result<String>
     let client_auth = if security == Security::ClientCerts { "need" } else { "none" };
     Ok(format!(
         "serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory\n\
-         ssl.keyStore.location={}\nssl.trustStore.location={}\nssl.clientAuth={client_auth}\n",
+         ssl.keyStore.location={}\nssl.trustStore.location={}\nssl.trustStore.type=PEM\n\
+         ssl.clientAuth={client_auth}\n",
         keystore.display(),
         certs.ca.display(),
     ))
