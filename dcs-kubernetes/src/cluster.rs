@@ -10,12 +10,12 @@ use dcs_core::{
 };
 use futures_util::{StreamExt, future, stream};
 use kube::ResourceExt;
-use kube::api::{ListParams, PostParams};
+use kube::api::PostParams;
 use serde_json::json;
 
 use crate::errors::{has_code, store_error};
 use crate::native::Native;
-use crate::object::{Api, Kind, Object, Priority, Slot, missing_label};
+use crate::object::{Api, Kind, Object, Priority, Slot, list, missing_label};
 use crate::pods::Pods;
 use crate::records::{self, Home};
 use crate::{ClusterConfig, Kubernetes, KubernetesLock, watch};
@@ -108,8 +108,8 @@ impl KubernetesCluster {
 #[async_trait]
 impl ClusterStore for KubernetesCluster {
     async fn load(&self) -> Result<Snapshot, StoreError> {
-        let params = ListParams::default().labels(&self.config().selector());
-        let objects = async { self.objects.list(&params).await.map_err(store_error) };
+        let selector = self.config().selector();
+        let objects = list(&self.objects, &selector);
         let (objects, members) = future::try_join(objects, self.pods.list()).await?;
         let records = objects.iter().flat_map(|object| self.records_in(object)).collect();
         for object in objects {

@@ -1,4 +1,4 @@
-//! The `dcs-core` leader lock and cluster store on Kubernetes.
+#![doc = include_str!("../README.md")]
 
 mod client;
 mod cluster;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use dcs_core::layout::check_value;
 use dcs_core::{
     Grant, LeaderKey, LeaderLock, LeaseRecord, Observation, Renewal, StoreError, Token, Version,
     Watch, WriteError,
@@ -49,6 +50,7 @@ impl KubernetesLock {
         record: &LeaseRecord,
         subsets: Option<Value>,
     ) -> Result<Arc<Object>, WriteError> {
+        check_value(&record.encode())?;
         let name = &record.holder.name;
         names::check(!name.is_empty(), name, "an empty holder means that the lock is free")?;
         let expected =

@@ -10,10 +10,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use dcs_core::{StoreError, WriteError};
 use k8s_openapi::api::{coordination, core};
 use kube::ResourceExt;
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{
+    ApiResource, DynamicObject, ListParams, ObjectList, Patch, PatchParams, PostParams,
+};
 use serde_json::{Map, Value, json};
 
-use crate::errors::{has_code, store_error};
+use crate::errors::{ask, has_code, store_error};
 
 pub(crate) type Api = kube::Api<DynamicObject>;
 pub(crate) type Object = DynamicObject;
@@ -122,7 +124,8 @@ impl Slot {
 
     /// A quorum read.
     pub(crate) async fn read(&self) -> Result<Option<Arc<Object>>, StoreError> {
-        Ok(self.remember(self.api.get_opt(&self.name).await.map_err(store_error)?))
+        let object = ask(&self.api, || self.api.get_opt(&self.name)).await;
+        Ok(self.remember(object.map_err(store_error)?))
     }
 
     /// Applies `edit` to a state of the object that is `expected`, and returns the result.
@@ -171,7 +174,8 @@ impl Slot {
     async fn create(&self) -> Result<Option<Arc<Object>>, StoreError> {
         let mut empty = Object::new(&self.name, &self.kind.resource());
         empty.metadata.labels = Some(self.labels.clone());
-        match self.api.create(&PostParams::default(), &empty).await {
+        let params = PostParams::default();
+        match ask(&self.api, || self.api.create(&params, &empty)).await {
             Ok(created) => Ok(self.remember(Some(created))),
             Err(error) if has_code(&error, 409) => self.read().await,
             Err(error) => Err(store_error(error)),
@@ -216,5 +220,12 @@ impl std::fmt::Display for Slot {
 
 pub(crate) async fn merge(api: &Api, name: &str, patch: Value) -> kube::Result<Object> {
     let params = PatchParams { field_manager: Some("dcs-kubernetes".into()), ..Default::default() };
-    api.patch(name, &params, &Patch::Merge(patch)).await
+    let patch = Patch::Merge(patch);
+    ask(api, || api.patch(name, &params, &patch)).await
+}
+
+/// A quorum read of the objects that match a label selector.
+pub(crate) async fn list(api: &Api, selector: &str) -> Result<ObjectList<Object>, StoreError> {
+    let params = ListParams::default().labels(selector);
+    ask(api, || api.list(&params)).await.map_err(store_error)
 }

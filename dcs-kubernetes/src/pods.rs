@@ -6,11 +6,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use dcs_core::layout::check_value;
 use dcs_core::{StoreError, Watch};
 use kube::ResourceExt;
-use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use crate::errors::{has_code, store_error};
-use crate::object::{Api, Changes, Object, annotation, merge, missing_label};
+use crate::object::{Api, Changes, Object, annotation, list, merge, missing_label};
 use crate::{ClusterConfig, names, watch};
 
 const STATUS_ANNOTATION: &str = "status";
@@ -35,8 +34,7 @@ impl Pods {
 
     /// What each member last announced.
     pub(crate) async fn list(&self) -> Result<BTreeMap<String, String>, StoreError> {
-        let params = ListParams::default().labels(&self.config.selector());
-        let pods = self.api.list(&params).await.map_err(store_error)?;
+        let pods = list(&self.api, &self.config.selector()).await?;
         *self.addresses() = pods.iter().map(|pod| (pod.name_any(), address(pod))).collect();
         Ok(pods.iter().filter_map(|pod| Some((pod.name_any(), status(pod)?))).collect())
     }

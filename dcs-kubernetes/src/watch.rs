@@ -7,10 +7,10 @@ use std::time::Duration;
 use dcs_core::{StoreError, Watch};
 use futures_util::StreamExt;
 use kube::ResourceExt;
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::api::{WatchEvent, WatchParams};
 
-use crate::errors::store_error;
-use crate::object::{Api, Object};
+use crate::errors::{ask, store_error};
+use crate::object::{Api, Object, list};
 
 /// HTTP/1.1 has no pings, so the only proof that a quiet watch lives is that it ends on time.
 const LIFETIME_SECONDS: u32 = 60;
@@ -21,7 +21,7 @@ pub(crate) async fn from_now<T: PartialEq + Send + 'static>(
     selector: &str,
     part: impl Fn(&Object) -> Option<T> + Send + 'static,
 ) -> Result<Watch, StoreError> {
-    let list = api.list(&ListParams::default().labels(selector)).await.map_err(store_error)?;
+    let list = list(api, selector).await?;
     let version = list.metadata.resource_version.unwrap_or_default();
     open(api, WatchParams::default().labels(selector), &version, &list.items, part).await
 }
@@ -37,7 +37,7 @@ pub(crate) async fn open<T: PartialEq + Send + 'static>(
     let mut parts: HashMap<_, _> =
         known.iter().filter_map(|object| Some((object.name_any(), part(object)?))).collect();
     let params = params.timeout(LIFETIME_SECONDS).disable_bookmarks();
-    let events = api.watch(&params, version).await.map_err(store_error)?;
+    let events = ask(api, || api.watch(&params, version)).await.map_err(store_error)?;
     let changes = events.map(move |event| {
         let (name, now) = match event.ok()? {
             WatchEvent::Added(object) | WatchEvent::Modified(object) => {

@@ -3,6 +3,7 @@
 mod conformance;
 mod errors;
 mod fixture;
+mod harness;
 mod layout;
 mod outages;
 mod peers;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use dcs_core::{Election, LeaderLock, Term, Ttl};
-use dcs_kubernetes::{Kubernetes, KubernetesLock};
+use dcs_kubernetes::KubernetesLock;
 use testkit::etcd::Etcd;
 use testkit::kubernetes::{ApiServer, Role};
 use testkit::{Host, PATIENCE, eventually};
@@ -61,7 +61,6 @@ async fn costs_nothing(mut server: ApiServer, ttl: u64, outage: impl FnOnce(&mut
     let lock = async || connect(&kubeconfig).await.unwrap().lock("outage").unwrap();
     let (mut holder, witness) = (Contender::start(lock().await, "a", ttl), lock().await);
     let term = holder.term().await;
-    // It reads every second, so it meets each phase of the recovery.
     let mut candidate = Contender::start(lock().await, "b", 2);
 
     block_in_place(|| outage(&mut server));
@@ -79,6 +78,23 @@ async fn a_restart_of_the_api_server_costs_nothing() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs kube-apiserver"]
+async fn a_starting_api_server_is_unavailable_although_it_forbids_everything() {
+    let mut server = ApiServer::start().unwrap();
+    let client = connect(&server.namespace(Role::Lease).unwrap().kubeconfig).await.unwrap();
+    let lock = client.lock("starting").unwrap();
+    server.process.restart().unwrap();
+    // The roles are missing for some tens of milliseconds, which a longer pause would miss.
+    let reads = async {
+        while let Err(error) = lock.observe().await {
+            assert!(error.is_transient(), "{error}");
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    timeout(PATIENCE, reads).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs kube-apiserver"]
 async fn losing_the_leader_of_three_etcd_members_costs_nothing() {
     let server = ApiServer::start_on(Host::default(), Etcd::start_three().unwrap()).unwrap();
     costs_nothing(server, 30, |server| {
@@ -92,7 +108,7 @@ async fn losing_the_leader_of_three_etcd_members_costs_nothing() {
 #[ignore = "needs kube-apiserver"]
 async fn five_hundred_locks_share_one_client() {
     let fixture = Fixture::start(Role::Lease).await;
-    let client: Kubernetes = fixture.client().await;
+    let client = fixture.client().await;
     let lock = |index| client.lock(&format!("many-{index}")).unwrap();
     let mut held = Vec::new();
     for index in 0..500 {

@@ -1,10 +1,10 @@
 //! The deployment sample, as far as an API server alone can judge it.
 
+use dcs_core::LeaderLock;
+use serde_json::json;
 use testkit::kubernetes::{Role, deploy_dir};
 
 use crate::fixture::{Fixture, record};
-use dcs_core::LeaderLock;
-use serde_json::json;
 
 #[tokio::test]
 #[ignore = "needs kube-apiserver"]
