@@ -182,6 +182,14 @@ impl Etcd {
         })
     }
 
+    /// Has the Raft leader hand over to the next member.
+    pub fn move_leader(&self) -> Result<()> {
+        let leader = self.leader()?;
+        let next = self.json((leader + 1) % self.members.len(), &["endpoint", "status"])?;
+        let id = next[0]["Status"]["header"]["member_id"].as_u64().context("no member id")?;
+        self.ctl_on(leader, &["move-leader", &format!("{id:x}")]).map(drop)
+    }
+
     /// The store's current revision.
     pub fn revision(&self) -> Result<u64> {
         self.json(0, &["get", "any"])?["header"]["revision"].as_u64().context("no revision")

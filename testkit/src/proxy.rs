@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::Result;
+use dcs_core::memory::Fault;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
@@ -102,6 +103,21 @@ impl Proxy {
     }
 }
 
+impl dcs_core::conformance::Link for Proxy {
+    fn inject(&self, fault: Fault) {
+        match fault {
+            Fault::BlackHole => self.black_hole(),
+            Fault::Refuse => self.refuse(),
+            Fault::LoseReplies => self.lose_replies(),
+            Fault::DelayWrites => self.hold_requests(),
+        }
+    }
+
+    fn heal(&self) {
+        Proxy::heal(self);
+    }
+}
+
 async fn serve(
     listener: std::net::TcpListener,
     server: SocketAddr,
@@ -127,7 +143,8 @@ struct Link {
     counters: Arc<Counters>,
 }
 
-type Chunk = (Instant, Vec<u8>);
+/// Bytes from the client, with when they arrived and in which mode.
+type Chunk = (Instant, Mode, Vec<u8>);
 
 impl Link {
     async fn relay(self, mut client: TcpStream, server: SocketAddr) -> io::Result<()> {
@@ -155,11 +172,11 @@ impl Link {
         mut client: ReadHalf<'_>,
         queue: mpsc::UnboundedSender<Chunk>,
     ) -> io::Result<()> {
-        while let Some(bytes) = read(&mut client, &self.counters.request_bytes).await {
-            if self.mode() == Mode::BlackHole {
+        while let Some((mode, bytes)) = self.read(&mut client, &self.counters.request_bytes).await {
+            if mode == Mode::BlackHole {
                 return self.swallow(client, &self.counters.request_bytes).await;
             }
-            let _ = queue.send((Instant::now(), bytes));
+            let _ = queue.send((Instant::now(), mode, bytes));
         }
         Ok(())
     }
@@ -171,12 +188,11 @@ impl Link {
     ) -> io::Result<()> {
         // When the last chunk arrived, if it was kept back.
         let mut late: Option<Instant> = None;
-        while let Some((arrived, bytes)) = queued.recv().await {
+        while let Some((arrived, mode, bytes)) = queued.recv().await {
             if let Some(previous) = late {
                 sleep((arrived - previous).min(GRACE)).await;
             }
-            let held = self.mode() == Mode::HoldRequests || (late.is_some() && !queued.is_empty());
-            late = held.then_some(arrived);
+            late = (mode == Mode::HoldRequests).then_some(arrived);
             self.until(|mode| mode != Mode::HoldRequests).await;
             server.write_all(&bytes).await?;
         }
@@ -189,8 +205,8 @@ impl Link {
 
     async fn reply(&self, mut server: ReadHalf<'_>, mut client: WriteHalf<'_>) -> io::Result<()> {
         let loses_replies = |mode| matches!(mode, Mode::BlackHole | Mode::LoseReplies);
-        while let Some(bytes) = read(&mut server, &self.counters.reply_bytes).await {
-            if loses_replies(self.mode()) {
+        while let Some((mode, bytes)) = self.read(&mut server, &self.counters.reply_bytes).await {
+            if loses_replies(mode) {
                 return self.swallow(server, &self.counters.reply_bytes).await;
             }
             // The client may be gone while its requests are still to be delivered.
@@ -203,7 +219,7 @@ impl Link {
     /// Discards the rest of a stream, and breaks the connection when the faults that lose bytes end.
     async fn swallow(&self, mut from: ReadHalf<'_>, counter: &AtomicU64) -> io::Result<()> {
         let discard = async {
-            while read(&mut from, counter).await.is_some() {}
+            while self.read(&mut from, counter).await.is_some() {}
             std::future::pending().await
         };
         tokio::select! {
@@ -213,6 +229,16 @@ impl Link {
         Err(io::ErrorKind::ConnectionAborted.into())
     }
 
+    /// The next bytes and the mode that they met, or `None` once the peer has closed.
+    async fn read(&self, from: &mut ReadHalf<'_>, counter: &AtomicU64) -> Option<(Mode, Vec<u8>)> {
+        let mut bytes = Vec::with_capacity(16 * 1024);
+        let count = from.read_buf(&mut bytes).await.ok().filter(|&count| count > 0)?;
+        // Taken first, because a test may end the fault as soon as it sees the count.
+        let mode = self.mode();
+        counter.fetch_add(count as u64, Relaxed);
+        Some((mode, bytes))
+    }
+
     fn mode(&self) -> Mode {
         *self.modes.borrow()
     }
@@ -220,12 +246,4 @@ impl Link {
     async fn until(&self, wanted: impl Fn(Mode) -> bool) {
         let _ = self.modes.clone().wait_for(|&mode| wanted(mode)).await;
     }
-}
-
-/// The next bytes, or `None` once the peer has closed or reset the connection.
-async fn read(from: &mut ReadHalf<'_>, counter: &AtomicU64) -> Option<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(16 * 1024);
-    let count = from.read_buf(&mut bytes).await.ok().filter(|&count| count > 0)?;
-    counter.fetch_add(count as u64, Relaxed);
-    Some(bytes)
 }
