@@ -1,50 +1,12 @@
 //! Running elections while etcd itself fails.
 
-use std::time::{Duration, Instant};
-
-use dcs_core::{Election, LeaderLock, Term};
-use dcs_etcd::Etcd;
+use dcs_core::Election;
 use futures_util::StreamExt;
+use testkit::elections::{Contender, keeps_its_term, lasts, sits_out_an_outage, terms_lost};
 use testkit::{PATIENCE, Process, Proxy};
-use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::support::*;
-
-/// Campaigns until it is dropped, and reports each term that it wins.
-struct Contender {
-    terms: mpsc::UnboundedReceiver<Term>,
-    task: JoinHandle<()>,
-}
-
-impl Contender {
-    fn start(etcd: &Etcd, path: &str, name: &str, seconds: u64) -> Self {
-        let election = Election::new(etcd.lock(path).unwrap(), name).with_ttl(ttl(seconds));
-        let (won, terms) = mpsc::unbounded_channel();
-        let work = move |term: Term| {
-            let _ = won.send(term.clone());
-            async move { term.stopping().await }
-        };
-        Self { terms, task: tokio::spawn(async move { election.lead(work).await.unwrap() }) }
-    }
-
-    async fn wins(&mut self) -> Term {
-        timeout(PATIENCE, self.terms.recv()).await.expect("no term began").unwrap()
-    }
-}
-
-impl Drop for Contender {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-/// A term that lasts a whole `ttl` from now has been renewed since.
-async fn lasts(term: &Term, seconds: u64) {
-    let ended = timeout(Duration::from_secs(seconds), term.stopping()).await;
-    assert!(ended.is_err() && term.is_held(), "the term has ended");
-}
 
 #[derive(PartialEq)]
 enum Victim {
@@ -61,16 +23,9 @@ async fn survives(victim: Victim, fail: fn(&mut Process), endpoints: [usize; 3],
     let mut server = Server::start_three().unwrap();
     let victim = (server.leader().unwrap() + usize::from(victim == Victim::Follower)) % 3;
     let proxies = endpoints.map(|i| Proxy::start(server.members[(victim + i) % 3].addr).unwrap());
-    let mut holder = Contender::start(&client_through(&proxies).await, PATH, "a", seconds);
-    let term = holder.wins().await;
-    let mut rival = Contender::start(&client(&server).await, PATH, "b", seconds);
-
-    fail(&mut server.members[victim].process);
-    lasts(&term, seconds + 2).await;
-    assert!(rival.terms.is_empty());
-
-    drop(holder);
-    assert!(rival.wins().await.token() > term.token());
+    let clients = [client_through(&proxies).await, client(&server).await];
+    let locks = clients.map(|etcd| etcd.lock(PATH).unwrap());
+    keeps_its_term(locks, seconds, || fail(&mut server.members[victim].process)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -108,15 +63,15 @@ async fn a_10_s_lock_survives_a_killed_leader() {
 #[ignore = "needs etcd"]
 async fn a_restart_costs_nothing_and_an_idle_holder_adds_no_revision() {
     let mut server = Server::start().unwrap();
-    let mut holder = Contender::start(&client(&server).await, PATH, "a", 15);
+    let mut holder = Contender::start(client(&server).await.lock(PATH).unwrap(), "a", 15);
     let term = holder.wins().await;
-    let rival = Contender::start(&client(&server).await, PATH, "b", 15);
-    lasts(&term, 15).await;
+    let rival = Contender::start(client(&server).await.lock(PATH).unwrap(), "b", 15);
+    assert!(lasts(&term, 15).await);
     assert_eq!(server.revision().unwrap(), term.token().0);
 
     server.restart(0).unwrap();
-    lasts(&term, 15).await;
-    assert!(rival.terms.is_empty());
+    assert!(lasts(&term, 15).await);
+    assert!(!rival.has_won());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -149,26 +104,8 @@ async fn a_watcher_follows_changes_after_its_history_was_compacted() {
 async fn an_outage_causes_no_busy_loop_and_a_dropped_client_hangs_up() {
     let server = Server::start().unwrap();
     let proxy = [Proxy::start(server.addr()).unwrap()];
-    let etcd = client_through(&proxy).await;
-    let mut holder = Contender::start(&etcd, PATH, "a", 3);
-    let first = holder.wins().await;
-
-    proxy[0].refuse();
-    let start = Instant::now();
-    first.stopping().await;
-    sleep(Duration::from_secs(3)).await;
-    let rate = proxy[0].connections() / start.elapsed().as_secs();
-    assert!(rate < 30, "{rate} connections a second");
-    proxy[0].heal();
-    assert!(holder.wins().await.token() > first.token());
-
-    drop((holder, etcd));
-    let runtime = tokio::runtime::Handle::current().metrics();
-    let idle = testkit::eventually("every task to end", PATIENCE, async || {
-        anyhow::ensure!(runtime.num_alive_tasks() == 0);
-        Ok(())
-    });
-    idle.await.unwrap();
+    let lock = client_through(&proxy).await.lock(PATH).unwrap();
+    sits_out_an_outage(lock, &proxy[0]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -177,18 +114,8 @@ async fn a_thousand_locks_share_one_connection() {
     let server = Server::start().unwrap();
     let proxy = [Proxy::start(server.addr()).unwrap()];
     let etcd = client_through(&proxy).await;
-    let paths: Vec<_> = (0..1000).map(|i| format!("locks/{i}")).collect();
-    // A call gets 16% of the ttl, and here waits behind thousands of others.
-    let seconds = 60;
-    let mut holders: Vec<_> =
-        paths.iter().map(|path| Contender::start(&etcd, path, "a", seconds)).collect();
-    let mut terms = Vec::new();
-    for holder in &mut holders {
-        terms.push(holder.wins().await);
-    }
-    lasts(&terms[999], seconds * 3 / 4).await;
-    assert!(terms.iter().all(Term::is_held));
+    let locks = (0..1000).map(|i| etcd.lock(&format!("locks/{i}")).unwrap());
+    // The ttl is long because each call waits behind thousands. Unrenewed, a term would last 45 s.
+    assert_eq!(terms_lost(locks, 60, 46).await, 0);
     assert_eq!(proxy[0].connections(), 1);
-    let last = etcd.lock(&paths[999]).unwrap().observe().await.unwrap();
-    assert_eq!(last.record.unwrap().token, Some(terms[999].token()));
 }

@@ -1,11 +1,14 @@
-//! Which member the client talks to.
+//! Which member the client talks to, and what it concludes when that goes wrong.
 
+use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Duration;
 
-use dcs_core::{LeaderLock, StoreError};
+use anyhow::Context;
+use dcs_core::{ClusterStore, LeaderLock, RecordName, Renewal, StoreError, WriteError};
 use dcs_etcd::{Etcd, EtcdConfig};
-use futures_util::future::join_all;
-use testkit::{Proxy, free_addr};
+use futures_util::future::{FutureExt, join_all};
+use testkit::{PATIENCE, Proxy, eventually, free_addr};
 use tokio::time::timeout;
 
 use crate::support::*;
@@ -58,4 +61,55 @@ async fn a_connection_that_went_silent_is_replaced() {
     lock.observe().await.unwrap();
     lock.observe().await.unwrap();
     assert_eq!(proxy[0].connections(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_write_that_was_given_up_on_may_still_land() {
+    let server = Server::start().unwrap();
+    let proxy = [Proxy::start(server.addr()).unwrap()];
+    let cluster = client_through(&proxy).await.cluster(PATH).unwrap();
+    proxy[0].hold_requests();
+    let write = cluster.write(RecordName::Config, "late", None);
+    timeout(Duration::from_millis(500), write).await.unwrap_err();
+    proxy[0].heal();
+    let landed = eventually("the write", PATIENCE, async || {
+        cluster.load().await?.records.remove(&RecordName::Config).context("not stored")
+    });
+    assert_eq!(landed.await.unwrap().value, "late");
+}
+
+/// Drives `call` through `steps` of its wake-ups, and returns its result if those were all.
+async fn advance<F: Future + Unpin>(call: &mut F, steps: usize) -> Option<F::Output> {
+    let mut taken = 0;
+    poll_fn(|context| {
+        taken += 1;
+        match call.poll_unpin(context) {
+            Poll::Pending if taken == steps => Poll::Ready(None),
+            polled => polled.map(Some),
+        }
+    })
+    .await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs etcd"]
+async fn a_keep_alive_under_an_earlier_etcd_leader_does_not_count() {
+    let server = Server::start_three().unwrap();
+    let lock = client(&server).await.lock(PATH).unwrap();
+    let (grant, record) = seize(&lock, "a", LONG).await;
+    let renew = || lock.renew(&grant.version, &record, Renewal::MayBeSilent);
+    // One of a renewal's pauses lies between its keep-alive and its proof of ownership.
+    for steps in (1..=5).cycle().take(15) {
+        let mut renewal = renew();
+        if advance(&mut renewal, steps).await.is_none() {
+            server.move_leader().unwrap();
+            if let Err(WriteError::Unknown(doubt)) = renewal.await
+                && doubt.to_string().contains("changed its leader")
+            {
+                return assert_eq!(renew().await.as_ref(), Ok(&grant.version));
+            }
+        }
+    }
+    panic!("every renewal counted");
 }

@@ -12,11 +12,6 @@ fn leases(server: &Server) -> Vec<String> {
     server.ctl(&["lease", "list"]).unwrap().lines().skip(1).map(String::from).collect()
 }
 
-fn grant(server: &Server) -> String {
-    let granted = server.ctl(&["lease", "grant", &LONG.to_string()]).unwrap();
-    granted.split(' ').nth(1).unwrap().into()
-}
-
 #[tokio::test]
 #[ignore = "needs etcd"]
 async fn keys_are_where_patroni_looks() {
@@ -123,7 +118,7 @@ async fn lost_races_and_clean_exits_leave_no_lease() {
     let (lock, cluster) = (etcd.lock(PATH).unwrap(), etcd.cluster(PATH).unwrap());
     let (grant, held) = seize(&lock, "a", LONG).await;
     for value in ["1", "2", "3"] {
-        assert_eq!(lock.acquire(None, &record("b", LONG)).await, Err(WriteError::Refused));
+        assert_eq!(lock.acquire(None, &claim("b", LONG)).await, Err(WriteError::Refused));
         cluster.announce("a", value, ttl(LONG)).await.unwrap();
     }
     assert_eq!(leases(&server).len(), 2);
@@ -142,7 +137,7 @@ async fn a_malformed_record_is_named_and_left_alone() {
     server.ctl(&["put", key, "{oops"]).unwrap();
     let error = lock.observe().await.unwrap_err();
     assert!(matches!(&error, StoreError::Malformed { key: named, .. } if named == key), "{error}");
-    assert_eq!(lock.acquire(None, &record("a", LONG)).await, Err(WriteError::Refused));
+    assert_eq!(lock.acquire(None, &claim("a", LONG)).await, Err(WriteError::Refused));
     assert_eq!(server.ctl(&["get", "--print-value-only", key]).unwrap(), "{oops\n");
 }
 

@@ -1,5 +1,6 @@
 //! The backend against real etcd servers.
 
+mod conformance;
 mod elections;
 mod endpoints;
 mod keys;

@@ -2,22 +2,19 @@
 
 use std::time::Duration;
 
-use dcs_core::{Grant, Holder, LeaderLock, LeaseRecord, Nonce, Ttl, Watch};
-use dcs_etcd::{Etcd, EtcdConfig, EtcdLock};
+use dcs_core::Watch;
+use dcs_etcd::{Etcd, EtcdConfig};
 use futures_util::StreamExt;
 use testkit::{PATIENCE, Proxy};
 use tokio::time::timeout;
 
+pub use testkit::elections::{claim, seize, ttl};
 pub use testkit::etcd::Etcd as Server;
 
 pub const PATH: &str = "service/demo";
 pub const LEADER_KEY: &str = "/service/demo/leader";
 /// Outlasts any test, so that nothing expires by accident.
 pub const LONG: u64 = 600;
-
-pub fn ttl(seconds: u64) -> Ttl {
-    Ttl::from_secs(seconds).unwrap()
-}
 
 pub fn config(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> EtcdConfig {
     EtcdConfig::new(endpoints).connect_timeout(PATIENCE)
@@ -35,25 +32,6 @@ pub async fn client_through(proxies: &[Proxy]) -> Etcd {
     etcd.unwrap()
 }
 
-pub fn record(name: &str, seconds: u64) -> LeaseRecord {
-    LeaseRecord {
-        holder: Holder { name: name.into(), nonce: Nonce::random() },
-        token: None,
-        ttl: ttl(seconds),
-        counter: 0,
-        released: false,
-        extra: Default::default(),
-    }
-}
-
-/// Takes the lock whatever its state, and returns the record for the writes that follow.
-pub async fn seize(lock: &EtcdLock, name: &str, seconds: u64) -> (Grant, LeaseRecord) {
-    let (seen, record) = (lock.observe().await.unwrap(), record(name, seconds));
-    let grant = lock.acquire(seen.version.as_ref(), &record).await.unwrap();
-    let token = Some(grant.token);
-    (grant, LeaseRecord { token, counter: 1, ..record })
-}
-
 pub async fn wakes(watch: &mut Watch) {
     assert_eq!(timeout(PATIENCE, watch.next()).await, Ok(Some(())));
 }
@@ -65,4 +43,10 @@ pub async fn stays_quiet(watch: &mut Watch) {
 
 pub async fn ends(watch: Watch) {
     timeout(PATIENCE, watch.count()).await.expect("the watch stays open");
+}
+
+/// Grants a lease as another program would, and returns its id.
+pub fn grant(server: &Server) -> String {
+    let granted = server.ctl(&["lease", "grant", &LONG.to_string()]).unwrap();
+    granted.split(' ').nth(1).unwrap().into()
 }

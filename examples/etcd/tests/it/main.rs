@@ -3,21 +3,19 @@
 use testkit::etcd::Etcd;
 use testkit::{contenders, free_addr};
 
-fn example() -> String {
-    std::env::var("CARGO_BIN_EXE_example-etcd").unwrap()
-}
+const EXAMPLE: &str = env!("CARGO_BIN_EXE_example-etcd");
 
 #[test]
 #[ignore = "needs etcd"]
 fn the_lock_passes_on_after_a_signal_a_freeze_and_a_kill() {
     let etcd = Etcd::start().unwrap();
-    contenders::hand_over(&example(), &["--endpoint", &etcd.addr().to_string()]).unwrap();
+    contenders::hand_over(EXAMPLE, &["--endpoint", &etcd.addr().to_string()]).unwrap();
 }
 
 #[test]
 fn an_unreachable_store_is_an_error() {
     let endpoint = free_addr().to_string();
-    let mut example = std::process::Command::new(example());
+    let mut example = std::process::Command::new(EXAMPLE);
     example.args(["--endpoint", &endpoint, "--lock", "demo", "--id", "a"]);
     let error = testkit::output(&mut example).unwrap_err().to_string();
     assert!(error.contains(&format!("{endpoint}: Connection refused")), "{error}");
