@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dcs_core::{StoreError, Token};
 
 use crate::eligibility::{Grounds, Reason};
-use crate::{Divergence, Name};
+use crate::{Divergence, Name, Timeline};
 
 /// What a member is doing. It changes only when there is something to tell.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,6 +77,11 @@ pub enum Obstacle {
     /// The log has left the leader's, and rewinding is off.
     #[error("{0}, and rewinding is off; turn it on or reinitialize this member")]
     Diverged(Divergence),
+    /// The log is on a later timeline than the leader's, so it may hold what the leader has lost.
+    #[error(
+        "its timeline {0} is later than the leader's; save its data, then reinitialize this member"
+    )]
+    AheadOfLeader(Timeline),
     /// The service is not working.
     #[error("the service is failing: {0}")]
     Failing(Arc<str>),

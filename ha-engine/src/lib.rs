@@ -13,6 +13,7 @@ mod service;
 mod settings;
 pub mod spelling;
 mod status;
+mod sync_set;
 mod tags;
 
 pub use activity::{Activity, Ailment, Demotion, Obstacle};

@@ -73,6 +73,7 @@ pub enum CommandError {
 
 /// Something that happened.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "moved once; a box would only add an allocation")]
 pub enum Input {
     /// Only time has passed. Also the first input.
     Tick,

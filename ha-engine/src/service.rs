@@ -169,7 +169,7 @@ pub enum Action {
         /// In force from the first commit.
         sync: SyncRule,
     },
-    /// Make a running standby stream from another member.
+    /// Make a standby, which may still be starting, stream from another member.
     Follow {
         /// Where to stream from.
         upstream: Source,

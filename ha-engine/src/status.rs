@@ -64,11 +64,11 @@ pub fn explain(
         .collect();
     let predecessor = Predecessor {
         name: leader.or(claim.map(|claim| &claim.member)),
-        // A live leader hands over; only for a lost one does it matter whether it has stopped.
-        released: leader.is_some() && request.is_some(),
+        released: false,
         unguarded: claim.is_some_and(|claim| claim.unguarded),
     };
-    let facts = Facts { settings, cluster, request, predecessor, final_votes: false };
+    let handover = leader.is_some() && request.is_some();
+    let facts = Facts { settings, cluster, request, predecessor, final_votes: false, handover };
     let ballot = Ballot::new(facts, &members);
     let others = members.iter().filter(|(name, _)| Some(*name) != leader);
     others.map(|(name, evidence)| (Name::clone(name), ballot.judge(name, *evidence))).collect()

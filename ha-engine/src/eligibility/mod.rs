@@ -51,6 +51,8 @@ pub struct Facts<'a> {
     pub predecessor: Predecessor<'a>,
     /// Only sealed logs count as votes. Before the lock is won, any answer will do as a forecast.
     pub final_votes: bool,
+    /// The primary is alive and would hand over, sending its whole log to the standbys first.
+    pub handover: bool,
 }
 
 /// One election: every member's verdict, from one set of facts. Making it takes O(n log n).
@@ -98,9 +100,10 @@ impl<'a> Ballot<'a> {
         votes.sort_unstable();
 
         let last_primary = sync.and_then(|sync| sync.leader.as_ref()).or(facts.predecessor.name);
-        let predecessor_stopped = facts.predecessor.released
+        let released = facts.predecessor.released || facts.handover;
+        let predecessor_stopped = released
             || answer_of(facts.predecessor.name).is_some_and(|its| !its.leads && !its.writable);
-        let promise_binds = |its: &Standing| its.promised && !facts.predecessor.released;
+        let promise_binds = |its: &Standing| its.promised && !released;
         let mut ballot = Self {
             facts,
             members,
@@ -172,7 +175,8 @@ impl<'a> Ballot<'a> {
         if standing.failover_priority == 0 {
             return Err(Reason::NoFailover);
         }
-        if let Some(unfit) = &standing.unfit {
+        let void = |unfit: &&Unfit| **unfit == Unfit::HoldingOff && self.predecessor_stopped;
+        if let Some(unfit) = standing.unfit.as_ref().filter(|unfit| !void(unfit)) {
             return Err(Reason::Unfit(unfit.clone()));
         }
         let log = standing.log.ok_or(Reason::Unfit(Unfit::NotRunning))?;
@@ -227,10 +231,14 @@ impl<'a> Ballot<'a> {
             return Ok(Grounds::WholeLog);
         }
         let votes = self.votes.partition_point(|vote| *vote <= log);
-        if let Some(record) = self.sync {
+        if self.facts.handover {
+            let outside = self.sync.filter(|record| !record.lists(name));
+            if let Some(leader) = outside.and_then(|record| record.leader.clone()) {
+                return Err(Reason::NotInSyncSet { leader });
+            }
+        } else if let Some(record) = self.sync {
             return check_sync(name, settings.synchronous_mode, record, votes);
-        }
-        if settings.synchronous_mode != SyncMode::Off && cluster.sync.is_none() {
+        } else if settings.synchronous_mode != SyncMode::Off && cluster.sync.is_none() {
             // With the record lost, any member may be the only holder of a commit.
             let needed = self.members.iter().filter(|(other, _)| !self.has_no_data(other)).count();
             if votes < needed {
@@ -260,7 +268,10 @@ impl<'a> Ballot<'a> {
 
     fn rank(&self, name: &Name, standing: &Standing) -> Option<Rank> {
         let preference = self.preference(name, standing.failover_priority);
-        Some(Rank { forced: self.is_forced(name), log: standing.log?, preference })
+        let log = standing.log?;
+        // In a handover the named candidate is given whatever it lacks.
+        let first = self.is_forced(name) || (self.facts.handover && preference == u64::MAX);
+        Some(Rank { forced: first, log, preference })
     }
 
     /// Among level members, the named candidate comes first and the leader that hands over last.

@@ -1,41 +1,301 @@
 //! The state machine of one member.
+//!
+//! An input only updates what the engine knows. Then the member's [`Role`] looks at all of it and
+//! asks for whatever is missing, so the order in which answers arrive decides nothing.
 
-use dcs_core::Mono;
+mod announce;
+mod candidate;
+mod failsafe;
+mod guard;
+mod housekeeping;
+mod leader;
+mod ledger;
+mod orders;
+mod outbox;
+mod peers;
+mod questions;
+mod race;
+mod replication;
+mod resign;
+mod service;
+mod standby;
+mod succession;
+mod upstream;
 
-use crate::{Activity, Effect, Input, Setup, Status};
+use std::sync::Arc;
+
+use dcs_core::machine::{Intent, LockMachine, LockState};
+use dcs_core::{Lease, Mono, RecordName};
+
+use crate::eligibility::Reason;
+use crate::{
+    Abilities, Activity, Config, Effect, Input, Name, Settings, Setup, Status, SyncMode, Tags,
+};
 
 /// Every decision of one member: `(now, input) -> effects`.
 #[derive(Debug)]
-pub struct Engine;
+pub struct Engine {
+    role: Role,
+    member: MemberContext,
+}
 
-#[allow(unused_variables)]
+/// Where the member stands towards the lead. Each state owns what only it needs.
+#[derive(Debug)]
+enum Role {
+    Standby(Box<standby::Standby>),
+    /// It has the lock, and is not yet a primary.
+    Candidate(Box<candidate::Candidate>),
+    Leader(Box<leader::Leader>),
+    /// It may still be accepting writes, and must stop before it lets go.
+    Resigning(resign::Resigning),
+}
+
+/// What one look by a role comes to.
+enum Turn {
+    Stay(Activity),
+    Become(Role),
+}
+
+/// What every role works with.
+#[derive(Debug)]
+struct MemberContext {
+    name: Name,
+    api_url: Arc<str>,
+    conn_url: Arc<str>,
+    tags: Tags,
+    abilities: Abilities,
+    may_bootstrap: bool,
+    config: Arc<Config>,
+    /// `config` came from the store.
+    config_is_stored: bool,
+    /// The config's settings, as far as the service can follow them.
+    settings: Settings,
+
+    activity: Activity,
+    out: outbox::Outbox,
+    lock: LockMachine,
+    /// What to tell the lock machine once the role has had its say.
+    intent: Intent,
+    ledger: ledger::Ledger,
+    service: service::Service,
+    peers: peers::Peers,
+    guard: guard::Guard,
+    succession: succession::Succession,
+    questions: questions::Questions,
+    orders: orders::Orders,
+    announcer: announce::Announcer,
+    abstain_until: Mono,
+    refused_request: Option<Reason>,
+}
+
 impl Engine {
     /// An engine that knows nothing yet. Give it an [`Input::Tick`] to start it.
     pub fn new(now: Mono, setup: Setup) -> Self {
-        Self
+        let config = Arc::new(setup.config);
+        let mut member = MemberContext {
+            name: setup.holder.name.clone(),
+            api_url: setup.api_url,
+            conn_url: setup.conn_url,
+            tags: setup.tags,
+            abilities: setup.abilities,
+            may_bootstrap: setup.may_bootstrap,
+            config: config.clone(),
+            config_is_stored: false,
+            settings: Settings::default(),
+            activity: Activity::Starting,
+            out: outbox::Outbox::new(now),
+            lock: LockMachine::new(setup.holder, config.settings().ttl),
+            intent: Intent::Watch,
+            ledger: ledger::Ledger::default(),
+            service: service::Service::new(setup.inherited_lease.is_some()),
+            peers: peers::Peers::default(),
+            guard: guard::Guard::new(setup.inherited_lease),
+            succession: succession::Succession::default(),
+            questions: questions::Questions::new(now),
+            orders: orders::Orders::default(),
+            announcer: announce::Announcer::default(),
+            abstain_until: Mono::ZERO,
+            refused_request: None,
+        };
+        member.configure(config);
+        Self { role: Role::Standby(Box::default()), member }
     }
+
     /// Takes in one event, and returns what to do about it, in order.
     pub fn handle(&mut self, now: Mono, input: Input) -> Vec<Effect> {
-        Vec::new()
+        self.member.out.begin(now);
+        self.absorb(input);
+        self.decide();
+        self.member.follow_up(&self.role);
+        self.member.out.take()
     }
+
     /// When it needs an [`Input::Tick`], if nothing happens before.
     pub fn next_deadline(&self) -> Mono {
-        Mono::NEVER
+        self.member.out.wake_at()
     }
+
     /// Which watch on the lock the driver should have open, if any. A new number asks for a new one.
     pub fn lock_watch(&self) -> Option<u64> {
-        None
+        self.member.lock.watch_epoch()
     }
+
     /// The same for the watch on the records and members, which is always wanted.
     pub fn cluster_watch(&self) -> u64 {
-        0
+        self.member.ledger.watch_epoch()
     }
+
     /// What it is doing.
     pub fn activity(&self) -> &Activity {
-        &Activity::Starting
+        &self.member.activity
     }
+
     /// Everything that it knows, as of the last input.
     pub fn status(&self) -> Status {
-        unimplemented!()
+        let (member, now) = (&self.member, self.member.out.now);
+        let promisee = member.questions.promisee(now);
+        let lease = self.role.lease();
+        Status {
+            activity: member.activity.clone(),
+            member: Arc::new(member.describe(&self.role)),
+            standing: member.standing(&self.role),
+            report: member.service.last_report().cloned(),
+            lease,
+            token: member.lock.tenure(now).map(|tenure| tenure.token),
+            leader: match member.lock.state(now) {
+                LockState::Mine(_) => Some(member.name.clone()),
+                LockState::Held { name, .. } => Some(name.clone()),
+                _ if lease.is_some() => Some(member.name.clone()),
+                _ => promisee.cloned(),
+            },
+            failsafe_active: member.activity == Activity::Failsafe || promisee.is_some(),
+            config: member.config.clone(),
+            cluster: member.ledger.cluster().cloned(),
+            store_seen_at: member.lock.last_contact().max(member.ledger.last_contact()),
+            store_error: member.lock.error().or(member.ledger.error()).cloned(),
+            peers: member.peers.addresses(),
+            refused_request: member.refused_request.clone(),
+        }
+    }
+
+    fn absorb(&mut self, input: Input) {
+        let member = &mut self.member;
+        let now = member.out.now;
+        match input {
+            Input::Tick => {}
+            Input::Lock(id, reply) => member.lock.handle(now, id, reply),
+            Input::LockChanged => member.lock.wake(),
+            Input::ClusterChanged => member.ledger.wake(),
+            Input::Loaded { id, result, wall_clock } => {
+                if member.ledger.loaded(&member.out, id, result, wall_clock) {
+                    member.take_in_cluster();
+                }
+            }
+            Input::Written(id, result) => member.ledger.written(&member.out, id, result),
+            Input::Announced(id, result) => {
+                member.announcer.announced(&member.out, id, result.is_ok())
+            }
+            Input::ServiceChanged => member.service.probe_by(now),
+            Input::Probed(id, report) => member.service.probed(id, report, member.abilities),
+            Input::Acted(id, result) => member.service.acted(&member.out, id, result),
+            Input::Answered(id, answer) => member.peers.answered(id, answer),
+            Input::Asked(id, question) => member.asked(&self.role, id, question),
+            Input::Guarded(lease) => member.guard.confirmed(lease),
+            Input::GuardLost => member.guard.lost(&member.out),
+            Input::FencingUsable(usable) => member.guard.usable = usable,
+            Input::Retagged(tags) => member.tags = tags,
+            Input::Command(id, command) => member.commanded(&self.role, id, command),
+        }
+        member.peers.expire(now);
+        member.succession.observe(member.lock.last_seen(), member.ledger.claim());
+        member.finish_restart();
+    }
+
+    fn decide(&mut self) {
+        // Each change of role leads to one that waits for something, so this ends in a few turns.
+        loop {
+            let member = &mut self.member;
+            let turn = match &mut self.role {
+                Role::Standby(standby) => standby.step(member),
+                Role::Candidate(candidate) => candidate.step(member),
+                Role::Leader(leader) => leader.step(member),
+                Role::Resigning(resigning) => resigning.step(member),
+            };
+            match turn {
+                Turn::Become(role) => self.role = role,
+                Turn::Stay(activity) => return member.tell(activity),
+            }
+        }
+    }
+}
+
+impl Role {
+    fn lease(&self) -> Option<Lease> {
+        match self {
+            Self::Leader(leader) => leader.lease(),
+            _ => None,
+        }
+    }
+}
+
+impl MemberContext {
+    fn now(&self) -> Mono {
+        self.out.now
+    }
+
+    fn tell(&mut self, activity: Activity) {
+        if activity != self.activity {
+            self.out.push(Effect::Changed(activity.clone()));
+            self.activity = activity;
+        }
+    }
+
+    fn configure(&mut self, config: Arc<Config>) {
+        self.settings = config.settings().clone();
+        if !self.abilities.synchronous {
+            self.settings.synchronous_mode = SyncMode::Off;
+        }
+        self.lock.set_ttl(self.settings.ttl);
+        self.out.ttl = self.settings.ttl;
+        self.config = config;
+    }
+
+    fn take_in_cluster(&mut self) {
+        let Some(cluster) = self.ledger.cluster().cloned() else { return };
+        if let Some(Ok(config)) = cluster.config.as_ref().map(|stored| &stored.value) {
+            self.config_is_stored = true;
+            if !Arc::ptr_eq(config, &self.config) {
+                self.configure(config.clone());
+            }
+        }
+        if self.peers.update(&self.out, &self.name, &cluster) && self.service.may_write() {
+            // A standby came, went or changed its tags: commits may have to wait for others.
+            self.service.probe_by(self.now());
+        }
+    }
+
+    /// Why nothing may be decided on the records as they are.
+    fn store_obstacle(&self) -> Option<&dcs_core::StoreError> {
+        match self.ledger.cluster() {
+            None => self.ledger.error(),
+            Some(cluster) => cluster.fault(RecordName::Config).filter(|_| !self.config_is_stored),
+        }
+    }
+
+    /// Sends what the role's decisions and the passing of time call for.
+    fn follow_up(&mut self, role: &Role) {
+        let now = self.now();
+        self.guard.follow_up(&mut self.out);
+        self.lock.set_intent(self.intent);
+        if let Some(request) = self.lock.poll(now) {
+            self.out.push(Effect::Lock(request));
+        }
+        self.out.wake_by(self.lock.next_deadline(now));
+        self.answer_questions(role);
+        self.announce(role);
+        self.finish_shutdown(role);
+        self.ledger.follow_up(&mut self.out);
+        self.service.follow_up(&mut self.out, &self.settings);
+        self.peers.follow_up(&mut self.out);
     }
 }

@@ -1,0 +1,120 @@
+//! The primary's side of failsafe mode: who may race, and their promises not to.
+
+use std::sync::Arc;
+
+use dcs_core::machine::Tenure;
+use dcs_core::{Lease, RecordName, bugs};
+
+use super::MemberContext;
+use crate::records::{FailsafeRecord, RecordValue, value_of};
+use crate::{Condition, Id};
+
+#[derive(Debug)]
+pub(super) struct Failsafe {
+    /// The start of the reign. Until it has written the record, an earlier leader's write may land.
+    since: Id,
+    /// Everyone in any version of the record that may be the stored one.
+    racers: Option<FailsafeRecord>,
+    /// This member's own word that its primary is running, renewed like a promise.
+    own: Option<Lease>,
+    /// The lock's renewal is overdue.
+    overdue: bool,
+    active: bool,
+}
+
+impl Failsafe {
+    pub fn new(since: Id) -> Self {
+        Self { since, racers: None, own: None, overdue: false, active: false }
+    }
+
+    /// Whether the primary is running on promises.
+    pub fn is_active(&self) -> bool {
+        self.active
+    }
+
+    /// While a renewal is overdue, collects promises and returns the lease that all of them give.
+    pub fn step(
+        &mut self,
+        cx: &mut MemberContext,
+        tenure: Option<Tenure>,
+        held: Option<Lease>,
+    ) -> Option<Lease> {
+        // By then the first attempt at a renewal has had its time.
+        let overdue_at =
+            tenure.map(|tenure| tenure.lease.renewed_at + tenure.lease.ttl.percent(42));
+        self.overdue = overdue_at.is_none_or(|time| cx.out.due(time));
+        let racers = self.racers.as_ref().filter(|_| self.overdue && cx.settings.failsafe_mode);
+        let Some((racers, held)) = racers.zip(held) else {
+            self.active = false;
+            return None;
+        };
+
+        let running = cx.service.last_report().is_some_and(|it| it.condition == Condition::Primary);
+        let stale =
+            self.own.is_none_or(|own| cx.out.due(own.renewed_at + own.ttl.renew_interval()));
+        if running && stale {
+            self.own = Some(Lease { renewed_at: cx.now(), ttl: cx.out.ttl });
+            cx.out.due(cx.now() + cx.out.ttl.renew_interval());
+        }
+        let mut weakest = self.own;
+        for (name, api_url) in racers.iter().filter(|(name, _)| **name != cx.name) {
+            if running {
+                cx.peers.seek_promise(&mut cx.out, &cx.name, name, api_url);
+            }
+            let promise = cx.peers.get(name).and_then(|peer| peer.promise);
+            if bugs::active("failsafe-with-a-member-missing")
+                && promise.is_none_or(|it| it.stop_at() <= held.stop_at())
+            {
+                continue;
+            }
+            weakest =
+                weakest.zip(promise).map(|(a, b)| std::cmp::min_by_key(a, b, |it| it.stop_at()));
+        }
+        self.active |= weakest.is_some_and(|lease| lease.stop_at() > held.stop_at());
+        // What promises have earned stands until the lock is renewed.
+        weakest.into_iter().chain(self.active.then_some(held)).max_by_key(|lease| lease.stop_at())
+    }
+
+    /// Keeps the record equal to the live members, while the lock alone gives the lease.
+    pub fn maintain(&mut self, cx: &mut MemberContext) {
+        let Some(cluster) = cx.ledger.cluster().filter(|_| !self.overdue) else { return };
+        let stored = value_of(&cluster.failsafe);
+        if !cx.settings.failsafe_mode {
+            self.racers = None;
+            let empty = cluster.failsafe.is_none() || stored.is_some_and(FailsafeRecord::is_empty);
+            if !empty || !cx.ledger.is_settled(RecordName::Failsafe) {
+                cx.ledger.write(&mut cx.out, RecordValue::Failsafe(Arc::default()));
+            }
+            return;
+        }
+
+        let wanted = || {
+            let others = cx
+                .peers
+                .iter()
+                .filter_map(|(name, peer)| Some((name, peer.present(&cx.out)?.api_url.as_ref()?)));
+            others.chain([(&cx.name, &cx.api_url)])
+        };
+        if let Some(stored) =
+            stored.filter(|_| cx.ledger.wrote_after(RecordName::Failsafe, self.since))
+        {
+            if self.racers.as_ref() != Some(stored) {
+                self.racers = Some(stored.clone());
+            }
+            if wanted().count() == stored.len()
+                && wanted().all(|(name, url)| stored.get(name) == Some(url))
+            {
+                return;
+            }
+        }
+        let wanted: FailsafeRecord =
+            wanted().map(|(name, url)| (name.clone(), url.clone())).collect();
+        if let Some(racers) = &mut self.racers {
+            let unconfirmed =
+                if bugs::active("failsafe-ignores-unconfirmed") { None } else { Some(&wanted) };
+            let all = stored.into_iter().chain(unconfirmed).flatten();
+            racers.extend(all.map(|(name, url)| (name.clone(), url.clone())));
+        }
+        cx.ledger.write(&mut cx.out, RecordValue::Failsafe(Arc::new(wanted)));
+    }
+}

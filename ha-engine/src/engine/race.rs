@@ -1,0 +1,152 @@
+//! Deciding whether to try for a free lock.
+//!
+//! This is only a forecast, to keep hopeless members from taking the lock. The winner is judged again.
+
+use dcs_core::Mono;
+use dcs_core::machine::{Intent, LockState};
+
+use super::MemberContext;
+use super::peers::Round;
+use crate::eligibility::{Ballot, Evidence, Facts, Reason, Verdict};
+use crate::records::MemberRole;
+use crate::{Activity, Name, Question, Report, Source, Standing, Unfit};
+
+#[derive(Debug, Default)]
+pub(super) struct Race {
+    /// Since when the lock has been free, or its holder has looked dead.
+    suspected_since: Option<Mono>,
+    free_since: Option<Mono>,
+    /// A member that has log which this one needs, and cannot be promoted itself.
+    pub catch_up_from: Option<Source>,
+}
+
+/// The kind of election to hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Election {
+    /// Before the lock is won.
+    Forecast,
+    /// With the lock.
+    Final,
+    /// By a leader that would give way.
+    Failure,
+    /// By a leader that was asked to hand over.
+    Handover,
+}
+
+impl Race {
+    /// Returns what to report, if the lock is free.
+    pub fn step(&mut self, cx: &mut MemberContext, report: &Report) -> Option<Activity> {
+        let now = cx.now();
+        let state = cx.lock.state(now);
+        let (resumable, known) = (state == LockState::Resumable, state != LockState::Unknown);
+        let free = resumable || state == LockState::Free;
+        // Peers are asked ahead of the expiry, so that nobody then waits for a dead host.
+        let free_in = cx.lock.free_at() - now;
+        let suspect_at = now + free_in.saturating_sub(cx.out.ttl.percent(40));
+        let suspect = known && cx.out.due(suspect_at);
+        if !free && !suspect {
+            *self = Self::default();
+            return None;
+        }
+        let since = *self.suspected_since.get_or_insert(now);
+        self.free_since = free.then(|| self.free_since.unwrap_or(now));
+        if !cx.is_our_data(report) {
+            let wanted = free && cx.may_create_cluster();
+            if wanted {
+                cx.intent = Intent::Campaign;
+            }
+            return wanted.then_some(Activity::Racing);
+        }
+
+        let round = Round { since, vote_in: None };
+        let free_since = self.free_since;
+        cx.peers.survey(&mut cx.out, round, &Question::Status, |out, last| match free_since {
+            Some(since) => out.pace(since, last),
+            None => out.ttl.percent(5),
+        });
+        cx.service.watch_closely(&cx.out, free_since.unwrap_or(since));
+        if !free {
+            return None;
+        }
+        cx.out.due(cx.abstain_until.max(now));
+        cx.out.due(cx.holds_off_until());
+
+        let standing = cx.standing_as(false);
+        let looked = cx.service.sealed().is_some() || cx.service.reported().1 >= since;
+        match cx.elect(Election::Forecast, round, Some(&standing), |it| {
+            it.decide(&cx.name, &standing)
+        })? {
+            Verdict::Eligible(_) if looked => cx.intent = Intent::Campaign,
+            Verdict::Ineligible(reason) if looked => {
+                self.catch_up_from = source_of_missing_log(cx, round, &standing, &reason);
+                return Some(Activity::Ineligible(reason));
+            }
+            _ => cx.intent = Intent::Watch,
+        }
+        Some(Activity::Racing)
+    }
+}
+
+fn source_of_missing_log(
+    cx: &MemberContext,
+    round: Round,
+    own: &Standing,
+    reason: &Reason,
+) -> Option<Source> {
+    if !reason.is_waived_by_failover()
+        || matches!(reason, Reason::Behind { .. } | Reason::Outranked(_))
+    {
+        return None;
+    }
+    let ahead = cx.peers.iter().filter_map(|(name, peer)| match peer.evidence(&cx.out, round) {
+        Evidence::Answered(its) if its.log > own.log && !its.writable => {
+            let stays_out = its.failover_priority == 0
+                || matches!(its.unfit, Some(Unfit::NoFencing | Unfit::NoStore));
+            its.log.filter(|_| stays_out).map(|log| (log, name))
+        }
+        _ => None,
+    });
+    let (log, name) = ahead.max()?;
+    cx.standby_source(name, log.timeline)
+}
+
+impl MemberContext {
+    /// Judges the peers by their answers in `round`, and this member by `own` or as lost.
+    pub(super) fn elect<T>(
+        &self,
+        election: Election,
+        round: Round,
+        own: Option<&Standing>,
+        read: impl FnOnce(&Ballot<'_>) -> T,
+    ) -> Option<T> {
+        let mut predecessor = self.succession.predecessor(self.ledger.claim());
+        predecessor.released |= election == Election::Failure;
+        let facts = Facts {
+            settings: &self.settings,
+            cluster: self.ledger.cluster()?,
+            request: self.ledger.due_request(self.now()),
+            predecessor,
+            final_votes: election == Election::Final,
+            handover: election == Election::Handover,
+        };
+        let peers = self.peers.iter().map(|(name, peer)| (name, peer.evidence(&self.out, round)));
+        let own = (&self.name, own.map_or(Evidence::Unreachable, Evidence::Answered));
+        let members: Vec<(&Name, Evidence<'_>)> = peers.chain([own]).collect();
+        Some(read(&Ballot::new(facts, &members)))
+    }
+
+    /// Whether nothing shows that a cluster exists already, and this member may create one.
+    pub(super) fn may_create_cluster(&self) -> bool {
+        let has_data = |role: &MemberRole| *role != MemberRole::Uninitialized;
+        let mut others = self.peers.iter().filter_map(|(_, peer)| peer.member.as_ref());
+        self.may_bootstrap
+            && !self.settings.pause
+            && self.guard.usable
+            && self.tags.failover_priority > 0
+            && self.now() >= self.abstain_until
+            && self.ledger.cluster().is_some_and(|cluster| {
+                cluster.initialize.is_none() && cluster.members.values().all(Result::is_ok)
+            })
+            && !others.any(|member| has_data(&member.role))
+    }
+}

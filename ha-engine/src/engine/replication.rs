@@ -1,0 +1,193 @@
+//! The leader's care of its synchronous standbys and of the `sync` record.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use dcs_core::{Mono, RecordName, Token};
+
+use super::MemberContext;
+use crate::records::{Claim, MemberState, RecordValue, SyncRecord};
+use crate::sync_set::{Cover, Standby, Step};
+use crate::{Action, Id, Name, Position, Report, SyncMode, SyncRule};
+
+#[derive(Debug, Default)]
+pub(super) struct Replication {
+    /// The rule that was last put in force, or may have been.
+    rule: SyncRule,
+    /// The live rule may read differently from what commits really wait for.
+    in_doubt: bool,
+    /// The live rule, the end of the log when it was first seen in force, and when that was.
+    barrier: Option<(SyncRule, Position, Mono)>,
+    /// Standbys of the rule that have yet to connect to a primary that has just started, and since when.
+    awaited: (BTreeSet<Name>, Mono),
+    /// Each standby's position, and when it was last seen moving or up to date.
+    progress: BTreeMap<Name, (Position, Mono)>,
+    /// The last report taken in, and the primary's position in it.
+    seen: (Id, Position),
+}
+
+impl Replication {
+    pub fn started(now: Mono, rule: SyncRule) -> Self {
+        Self { awaited: (rule.standbys.clone(), now), rule, ..Self::default() }
+    }
+
+    /// The agent before us may have been in the middle of a change.
+    pub fn adopted(rule: SyncRule) -> Self {
+        Self { in_doubt: rule.acks > 0, rule, ..Self::default() }
+    }
+
+    /// The rule to restart a crashed primary with: one that the record allows.
+    pub fn rule(&self) -> &SyncRule {
+        &self.rule
+    }
+
+    /// Gives the standbys time to connect again after a restart.
+    pub fn await_standbys(&mut self, now: Mono) {
+        *self = Self::started(now, std::mem::take(&mut self.rule));
+    }
+
+    /// Notes how a change of the rule ended.
+    pub fn note_outcome(&mut self, cx: &MemberContext) {
+        if let Some((Action::SetSync(_), result)) = cx.service.finished() {
+            self.in_doubt = result.is_err();
+            self.barrier = None;
+        }
+    }
+
+    pub fn step(&mut self, cx: &mut MemberContext, report: &Report, token: Token, unguarded: bool) {
+        self.take_in(cx, report);
+        let stored = cx.ledger.sync();
+        let ours = stored.filter(|sync| sync.leader.as_ref() == Some(&cx.name));
+        let cover = ours.map_or_else(Cover::default, |it| Cover {
+            voters: it.voters.clone(),
+            quorum: it.quorum,
+        });
+        let timeline =
+            cx.ledger.claim().map_or(report.timeline, |claim| claim.timeline.max(report.timeline));
+        let claim = Claim { member: cx.name.clone(), token, timeline, unguarded };
+        let mode = cx.settings.synchronous_mode;
+        let live = &report.sync;
+
+        let header_is_current = stored.is_some_and(|sync| {
+            sync.claim.as_ref() == Some(&claim)
+                && sync.leader.as_ref() == (mode != SyncMode::Off).then_some(&cx.name)
+        });
+        let step = if !cover.allows(live)
+            || (header_is_current && cx.ledger.is_settled(RecordName::Sync))
+        {
+            let standbys = self.standbys(cx, report);
+            let target = cover.target(&cx.settings, &self.still_wanted(cx, live), standbys);
+            let caught_up = |name: &Name| {
+                let barrier = self.barrier.as_ref().map(|(_, position, _)| *position);
+                report
+                    .replicas
+                    .iter()
+                    .any(|it| it.name == *name && barrier.is_some_and(|at| it.flushed >= at))
+            };
+            match cover.next_step(live, &target, mode, &caught_up) {
+                _ if self.in_doubt && cover.allows(live) => Step::Enforce(live.clone()),
+                step => step,
+            }
+        } else {
+            // Any write that is confirmed also shuts out those whose outcome is unknown.
+            Step::Record(cover)
+        };
+
+        match step {
+            Step::Record(cover) => {
+                if cx.ledger.can_write(&mut cx.out, RecordName::Sync) {
+                    let record = cx.sync_record(cover, claim);
+                    cx.ledger.write(&mut cx.out, RecordValue::Sync(record));
+                }
+            }
+            Step::Enforce(rule) => {
+                if cx.service.act(&mut cx.out, Action::SetSync(rule.clone())) {
+                    (self.rule, self.in_doubt) = (rule, true);
+                }
+            }
+            Step::AwaitStandbys => {
+                let since = self.barrier.as_ref().map_or(cx.now(), |(.., since)| *since);
+                cx.service.watch_closely(&cx.out, since);
+            }
+            Step::Done if self.rule != *live => self.rule = live.clone(),
+            Step::Done => {}
+        }
+    }
+
+    /// Updates the barrier and the standbys' progress from a new report.
+    fn take_in(&mut self, cx: &MemberContext, report: &Report) {
+        let (id, at) = cx.service.reported();
+        let Some(position) = report.position.filter(|_| id != self.seen.0) else { return };
+        if self.barrier.as_ref().is_none_or(|(rule, ..)| *rule != report.sync) {
+            self.barrier = Some((report.sync.clone(), position, at));
+        }
+        self.progress.retain(|name, _| report.replicas.iter().any(|it| it.name == *name));
+        for replica in &report.replicas {
+            self.awaited.0.remove(&replica.name);
+            let progress =
+                self.progress.entry(replica.name.clone()).or_insert((replica.flushed, at));
+            if replica.flushed > progress.0 || replica.flushed >= self.seen.1 {
+                *progress = (replica.flushed, at);
+            }
+        }
+        self.seen = (id, position);
+    }
+
+    /// The standbys that commits can wait for without stalling.
+    fn standbys(&self, cx: &mut MemberContext, report: &Report) -> Vec<Standby> {
+        let (_, reported_at) = cx.service.reported();
+        let patience = cx.out.ttl.percent(50);
+        let (awaited, since) = &self.awaited;
+        let in_time = !awaited.is_empty() && reported_at < *since + patience;
+        if in_time {
+            cx.service.probe_by(*since + patience);
+        }
+        let newest = report.replicas.iter().map(|it| it.flushed).max().unwrap_or_default();
+        let near = |flushed: Position| {
+            cx.settings
+                .maximum_lag_on_syncnode
+                .is_none_or(|limit| flushed.bytes_behind(newest) <= limit)
+        };
+        let streaming = self.progress.iter().filter_map(|(name, (flushed, moved_at))| {
+            (reported_at < *moved_at + patience && near(*flushed)).then_some((name, Some(*flushed)))
+        });
+        let connecting = awaited.iter().filter(|_| in_time).map(|name| (name, None));
+        let standbys = streaming.chain(connecting).filter_map(|(name, flushed)| {
+            let member = cx.peers.get(name)?.present(&cx.out)?;
+            let leaving = flushed.is_some() && member.state == MemberState::Stopping;
+            (member.tags.sync_priority > 0 && !leaving).then(|| Standby {
+                name: name.clone(),
+                promotable: member.tags.failover_priority > 0,
+                sync_priority: member.tags.sync_priority,
+                flushed: flushed.unwrap_or_default(),
+            })
+        });
+        standbys.collect()
+    }
+
+    /// The live rule without the members that have since been tagged `nosync`.
+    fn still_wanted(&self, cx: &MemberContext, live: &SyncRule) -> SyncRule {
+        let tagged = |name: &Name| {
+            let member = cx.peers.get(name).and_then(|peer| peer.member.as_ref());
+            member.is_some_and(|member| member.tags.sync_priority == 0)
+        };
+        let standbys: BTreeSet<Name> =
+            live.standbys.iter().filter(|it| !tagged(it)).cloned().collect();
+        SyncRule { acks: live.acks.min(standbys.len()), standbys }
+    }
+}
+
+impl MemberContext {
+    /// The `sync` record with this member as its leader. In asynchronous mode it holds only the claim.
+    pub(super) fn sync_record(&self, cover: Cover, claim: Claim) -> Arc<SyncRecord> {
+        let synchronous = self.settings.synchronous_mode != SyncMode::Off;
+        let Cover { voters, quorum } = if synchronous { cover } else { Cover::default() };
+        Arc::new(SyncRecord {
+            leader: synchronous.then(|| self.name.clone()),
+            voters,
+            quorum,
+            claim: Some(claim),
+            other: self.ledger.sync().map(|sync| sync.other.clone()).unwrap_or_default(),
+        })
+    }
+}

@@ -1,0 +1,88 @@
+//! Giving up the lead: stop the service, let a successor get the rest of the log, then release.
+
+use dcs_core::machine::Intent;
+use dcs_core::{Mono, bugs};
+
+use super::peers::Round;
+use super::{MemberContext, Role, Turn};
+use crate::eligibility::Evidence;
+use crate::{Action, Activity, Demotion, Question, StopMode};
+
+#[derive(Debug)]
+pub(super) struct Resigning {
+    why: Demotion,
+    /// The stop is clean, and the lock is renewed meanwhile.
+    in_order: bool,
+    stopped_at: Option<Mono>,
+}
+
+impl Resigning {
+    pub fn at_once(cx: &mut MemberContext, why: Demotion) -> Self {
+        cx.fail_restart("the member lost the lead");
+        Self { why, in_order: false, stopped_at: None }
+    }
+
+    pub fn in_order(cx: &mut MemberContext, why: Demotion) -> Self {
+        Self { in_order: true, ..Self::at_once(cx, why) }
+    }
+
+    pub fn step(&mut self, cx: &mut MemberContext) -> Turn {
+        let demoting = Activity::Demoting(self.why.clone());
+        let tenure = cx.lock.tenure(cx.now());
+        self.in_order &= tenure.is_some();
+        // If a forced stop hangs, the lease runs out and the guard finishes the job.
+        cx.intent = if self.in_order { Intent::Campaign } else { Intent::Watch };
+        if let Some(tenure) = tenure.filter(|_| self.in_order) {
+            cx.guard.wanted = Some(tenure.lease);
+        }
+
+        if cx.service.may_write() {
+            let mode = if self.in_order { StopMode::Clean } else { StopMode::Immediate };
+            cx.service.act(&mut cx.out, Action::Stop(mode));
+            cx.orders.resume_service = true;
+            if bugs::active("release-before-stop") {
+                cx.intent = Intent::Release;
+            }
+            return Turn::Stay(demoting);
+        }
+        let stopped_at = *self.stopped_at.get_or_insert(cx.now());
+        if self.in_order
+            && !cx.out.due(stopped_at + cx.out.ttl.percent(50))
+            && !self.log_is_out(cx, stopped_at)
+        {
+            return Turn::Stay(demoting);
+        }
+
+        if let Demotion::Ailing(_) | Demotion::TakeoverFailed(_) | Demotion::NoFencing = self.why {
+            cx.abstain_until = cx.now() + cx.out.ttl.duration();
+        }
+        cx.lock.set_intent(Intent::Release);
+        cx.tell(demoting);
+        Turn::Become(Role::Standby(Box::default()))
+    }
+
+    /// Whether the successor has all that the stopped service wrote, or cannot get it.
+    fn log_is_out(&self, cx: &mut MemberContext, since: Mono) -> bool {
+        if cx.service.report().is_none() {
+            return false;
+        }
+        let Some(log) = cx.service.sealed() else { return true };
+        cx.publish_position(log.position);
+        let round = Round { since, vote_in: None };
+        cx.peers.survey(&mut cx.out, round, &Question::Status, |out, last| out.pace(since, last));
+        let heirs = cx.peers.iter().filter(|(name, _)| match &self.why {
+            Demotion::Switchover(successor) => *name == successor,
+            _ => true,
+        });
+        let mut hopeful = false;
+        for (_, peer) in heirs {
+            match peer.evidence(&cx.out, round) {
+                Evidence::Answered(its) if its.failover_priority == 0 || its.log.is_none() => {}
+                Evidence::Answered(its) if its.log >= Some(log) => return true,
+                Evidence::Unreachable => {}
+                _ => hopeful = true,
+            }
+        }
+        !hopeful
+    }
+}

@@ -1,0 +1,224 @@
+//! What the engine knows of its service, and the one action in flight.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dcs_core::{Mono, Ttl};
+
+use super::outbox::Outbox;
+use crate::{
+    Abilities, Action, Condition, Effect, Id, LogEnd, Obstacle, Report, Settings, StopMode,
+};
+
+#[derive(Debug, Default)]
+pub(super) struct Service {
+    report: Option<Arc<Report>>,
+    /// The probe that `report` answers, and when that began.
+    reported: (Id, Mono),
+    probing: Option<(Id, Mono)>,
+    probe_at: Mono,
+    /// When the first probe began that has not found it working.
+    doubted_since: Option<Mono>,
+    /// Probes up to this mark began before the last action ended.
+    acted_at: Id,
+    acting: Option<(Id, Action, Mono)>,
+    /// The action that ended with the input being handled.
+    finished: Option<(Action, Result<(), Arc<str>>)>,
+    failure: Option<Failure>,
+    /// It was made a primary or seen as one, and has not been seen to stop.
+    may_write: bool,
+    /// Its log ends here for good, until it is told to stream or is promoted.
+    sealed: Option<LogEnd>,
+}
+
+#[derive(Debug)]
+struct Failure {
+    action: &'static str,
+    cause: Arc<str>,
+    count: u32,
+    retry_at: Mono,
+}
+
+/// How long a service may go without being seen to work.
+pub(super) fn patience(ttl: Ttl) -> Duration {
+    ttl.percent(150)
+}
+
+pub(super) fn label(action: &Action) -> &'static str {
+    match action {
+        Action::Bootstrap => "bootstrap",
+        Action::Clone { .. } => "clone",
+        Action::Rewind { .. } => "rewind",
+        Action::StartStandby { .. } | Action::StartPrimary { .. } => "start",
+        Action::Follow { .. } => "follow",
+        Action::Detach => "detach",
+        Action::Promote { .. } => "promote",
+        Action::SetSync(_) => "change of synchronous standbys",
+        Action::Stop(_) => "stop",
+    }
+}
+
+impl Service {
+    pub fn new(may_write: bool) -> Self {
+        Self { may_write, ..Self::default() }
+    }
+
+    /// The last report, which an action may have outdated.
+    pub fn last_report(&self) -> Option<&Arc<Report>> {
+        self.report.as_ref()
+    }
+
+    /// The last report, if it was taken after the last action ended.
+    pub fn report(&self) -> Option<&Arc<Report>> {
+        self.report.as_ref().filter(|_| self.acting.is_none() && self.reported.0 > self.acted_at)
+    }
+
+    /// The probe behind the last report, and when it began.
+    pub fn reported(&self) -> (Id, Mono) {
+        self.reported
+    }
+
+    pub fn action(&self) -> Option<&Action> {
+        self.acting.as_ref().map(|(_, action, _)| action)
+    }
+
+    pub fn finished(&self) -> Option<&(Action, Result<(), Arc<str>>)> {
+        self.finished.as_ref()
+    }
+
+    pub fn may_write(&self) -> bool {
+        self.may_write
+    }
+
+    /// Notes that a former primary is a standby, with no promotion of ours outstanding.
+    pub fn found_read_only(&mut self) {
+        self.may_write = false;
+    }
+
+    pub fn sealed(&self) -> Option<LogEnd> {
+        self.sealed
+    }
+
+    /// How the last action failed, if it was of the same kind as `next`.
+    pub fn failed(&self, next: &Action) -> Option<Obstacle> {
+        let Failure { action, cause, .. } =
+            self.failure.as_ref().filter(|it| it.action == label(next))?;
+        Some(Obstacle::ActionFailed { action, cause: cause.clone() })
+    }
+
+    /// Why it counts as not working, once that has lasted too long.
+    pub fn unresponsive(&self, out: &mut Outbox) -> Option<Arc<str>> {
+        let since = self.doubted_since?;
+        out.due(since + patience(out.ttl)).then(|| match self.report.as_deref() {
+            Some(Report { condition: Condition::Failing { cause }, .. }) => cause.clone(),
+            _ => "it does not answer".into(),
+        })
+    }
+
+    pub fn probe_by(&mut self, time: Mono) {
+        self.probe_at = self.probe_at.min(time);
+    }
+
+    /// Keeps probing for something that has been awaited `since`.
+    pub fn watch_closely(&mut self, out: &Outbox, since: Mono) {
+        let last_look = self.probing.map_or(self.reported.1, |(_, began)| began);
+        let pause = if last_look < since { Duration::ZERO } else { out.pace(since, last_look) };
+        self.probe_by(last_look + pause);
+    }
+
+    /// Starts an action, unless one is running or the same kind has just failed. Returns whether it did.
+    pub fn act(&mut self, out: &mut Outbox, action: Action) -> bool {
+        let interrupts = match (self.action(), &action) {
+            (None, _) => false,
+            (Some(Action::Stop(running)), Action::Stop(mode)) if running == mode => return false,
+            (Some(Action::Stop(StopMode::Immediate)), _) => return false,
+            (Some(_), Action::Stop(_)) => true,
+            (Some(_), _) => return false,
+        };
+        let failure = self.failure.as_ref().filter(|failure| failure.action == label(&action));
+        if !interrupts && failure.is_some_and(|failure| !out.due(failure.retry_at)) {
+            return false;
+        }
+        match action {
+            Action::Stop(_) | Action::Detach | Action::StartStandby { upstream: None } => {}
+            Action::Bootstrap | Action::StartPrimary { .. } | Action::Promote { .. } => {
+                self.may_write = true;
+                self.sealed = None;
+            }
+            _ => self.sealed = None,
+        }
+        let id = out.id();
+        out.push(Effect::Act(id, action.clone()));
+        self.acting = Some((id, action, out.now));
+        true
+    }
+
+    pub fn acted(&mut self, out: &Outbox, id: Id, result: Result<(), Arc<str>>) {
+        let Some((_, action, _)) = self.acting.take_if(|(acting, ..)| *acting == id) else {
+            return;
+        };
+        self.failure = result.clone().err().map(|cause| {
+            let count = self.failure.as_ref().map_or(0, |failure| failure.count + 1).min(16);
+            let pause = Duration::from_millis(50) * ((1 << count) - 1);
+            let retry_at = out.now + pause.min(out.ttl.duration());
+            Failure { action: label(&action), cause, count, retry_at }
+        });
+        if matches!(action, Action::Stop(_)) && result.is_ok() {
+            self.may_write = false;
+            self.doubted_since = None;
+        }
+        self.finished = Some((action, result));
+        self.acted_at = out.mark();
+        self.probing = None;
+        self.probe_at = out.now;
+    }
+
+    pub fn probed(&mut self, id: Id, report: Report, abilities: Abilities) {
+        let Some(probe) = self.probing.take_if(|(probing, _)| *probing == id) else { return };
+        if !matches!(report.condition, Condition::Failing { .. }) {
+            self.doubted_since = None;
+        }
+        if self.acting.is_none() {
+            let read_only = report.condition != Condition::Primary;
+            match report.condition {
+                Condition::Primary => self.may_write = true,
+                Condition::Stopped { .. } | Condition::Empty => self.may_write = false,
+                _ => {}
+            }
+            // A durable log stays as it is through a restart, until the service streams again.
+            let kept = abilities.durable
+                && report.upstream.is_none()
+                && report.condition != Condition::Empty;
+            let sealed =
+                if report.sealed { report.log_end() } else { self.sealed.filter(|_| kept) };
+            self.sealed = sealed.filter(|_| read_only);
+            if report.streaming || !read_only {
+                self.failure
+                    .take_if(|failure| matches!(failure.action, "start" | "clone" | "rewind"));
+            }
+        }
+        self.reported = probe;
+        self.report = Some(Arc::new(report));
+    }
+
+    pub fn follow_up(&mut self, out: &mut Outbox, settings: &Settings) {
+        let clean_stop = Action::Stop(StopMode::Clean);
+        let limit = settings.primary_stop_timeout.unwrap_or(out.ttl.percent(300));
+        let failed =
+            self.finished.take().is_some_and(|(it, result)| it == clean_stop && result.is_err());
+        let running = self.acting.as_ref().filter(|(_, action, _)| *action == clean_stop);
+        if failed || running.is_some_and(|(.., began)| out.due(*began + limit)) {
+            self.act(out, Action::Stop(StopMode::Immediate));
+        }
+
+        let next = self.probing.map_or(self.probe_at, |(_, began)| began + patience(out.ttl));
+        if out.due(next) {
+            let id = out.id();
+            self.probing = Some((id, out.now));
+            self.probe_at = out.now + out.ttl.renew_interval();
+            self.doubted_since.get_or_insert(out.now);
+            out.wake_by(out.now + patience(out.ttl));
+            out.push(Effect::Probe(id));
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! A member without the lock: it gets its service following the leader, or races if there is none.
+
+use dcs_core::Mono;
+use dcs_core::machine::{Intent, LockState};
+
+use super::candidate::Candidate;
+use super::leader::Leader;
+use super::race::Race;
+use super::resign::Resigning;
+use super::upstream::Upstream;
+use super::{MemberContext, Role, Turn};
+use crate::{
+    Action, Activity, Condition, Demotion, Divergence, Obstacle, Rejoin, Report, Source, StopMode,
+    Timeline,
+};
+
+#[derive(Debug, Default)]
+pub(super) struct Standby {
+    race: Race,
+    /// Found while it was running, and kept for when it has stopped and no longer knows its position.
+    diverged: Option<(Timeline, Divergence)>,
+    /// The data was just cloned or rewound, and tells nothing until it has been started.
+    copied: bool,
+    /// Since when it has been waiting for the service to start or to stream.
+    waiting_since: Option<Mono>,
+    /// What the running action is for.
+    doing: Option<Activity>,
+}
+
+impl Standby {
+    pub fn step(&mut self, cx: &mut MemberContext) -> Turn {
+        let report = cx.service.last_report().cloned();
+        let unknown = cx.service.may_write() || report.is_none();
+        cx.intent = if unknown { Intent::Watch } else { Intent::Release };
+        if !unknown {
+            cx.guard.wanted = None;
+        }
+        let Some(report) = report else {
+            let failing = cx.service.unresponsive(&mut cx.out).map(Obstacle::Failing);
+            return Turn::Stay(failing.map_or(Activity::Starting, Activity::Blocked));
+        };
+        if let Some(obstacle) =
+            cx.foreign_data(&report).filter(|_| cx.orders.reinitialize.is_none())
+        {
+            if cx.service.action().is_none() {
+                return Turn::Stay(Activity::Blocked(obstacle));
+            }
+        } else if cx.service.may_write() && !cx.is_stopping() {
+            // A promotion by the agent before us may still take effect, and only a stop rules that out.
+            return Turn::Become(match report.condition {
+                Condition::Primary => Role::Leader(Leader::found_running(cx, &report)),
+                _ => Role::Resigning(Resigning::at_once(cx, Demotion::NotPrimary)),
+            });
+        }
+        if let LockState::Mine(tenure) = cx.lock.state(cx.now()) {
+            return Turn::Become(Role::Candidate(Candidate::new(cx, tenure.token)));
+        }
+        if cx.orders.shutdown.is_some() {
+            return Turn::Stay(shut_down(cx));
+        }
+        if let Some(error) = cx.store_obstacle() {
+            return Turn::Stay(Activity::Blocked(Obstacle::Store(error.clone())));
+        }
+        if cx.ledger.cluster().is_none() {
+            return Turn::Stay(Activity::Starting);
+        }
+
+        let leader = cx.leader();
+        let tending = self.tend(cx, leader.as_ref());
+        let racing = self.race.step(cx, &report);
+        Turn::Stay(match (tending, racing) {
+            (Activity::StandingBy | Activity::AwaitingLeader, Some(racing)) => racing,
+            (tending, _) => tending,
+        })
+    }
+
+    /// Moves the service one step towards following `leader`.
+    fn tend(&mut self, cx: &mut MemberContext, leader: Option<&Upstream>) -> Activity {
+        if let Some((Action::Clone { .. } | Action::Rewind { .. }, result)) = cx.service.finished()
+        {
+            self.copied = result.is_ok();
+            self.diverged.take_if(|_| result.is_ok());
+        }
+        if is_copying_from_the_departed(cx, leader) {
+            return self.act(cx, Action::Stop(StopMode::Immediate), Activity::Stopping);
+        }
+        if let Some(cause) = cx.service.unresponsive(&mut cx.out).filter(|_| !cx.is_copying()) {
+            let failing = Activity::Blocked(Obstacle::Failing(cause));
+            if !cx.settings.pause {
+                self.act(cx, Action::Stop(StopMode::Immediate), failing.clone());
+            }
+            return failing;
+        }
+        let Some(report) = cx.service.report().cloned() else {
+            return if cx.is_stopping() && self.doing.is_none() {
+                Activity::Stopping
+            } else {
+                self.doing.clone().unwrap_or(Activity::StandingBy)
+            };
+        };
+
+        let may_start = !cx.settings.pause || cx.orders.resume_service;
+        let stopped = matches!(report.condition, Condition::Empty | Condition::Stopped { .. });
+        let replace = cx.orders.reinitialize.is_some() || !cx.is_our_data(&report);
+        let activity = match &report.condition {
+            _ if stopped && !may_start => Activity::Stopped,
+            _ if stopped && replace => self.copy(cx, leader),
+            _ if replace && may_start => {
+                self.act(cx, Action::Stop(StopMode::Immediate), Activity::Stopping)
+            }
+            Condition::Stopped { was_primary } => self.start(cx, &report, *was_primary, leader),
+            Condition::Failing { cause } => Activity::Blocked(Obstacle::Failing(cause.clone())),
+            _ => self.follow(cx, &report, leader),
+        };
+        if matches!(activity, Activity::StartingStandby | Activity::Connecting(_)) {
+            cx.service.watch_closely(&cx.out, *self.waiting_since.get_or_insert(cx.out.now));
+        } else {
+            self.waiting_since = None;
+        }
+        if cx.service.action().is_none() {
+            self.doing = None;
+        }
+        activity
+    }
+
+    fn copy(&mut self, cx: &mut MemberContext, leader: Option<&Upstream>) -> Activity {
+        let Some(leader) = leader else { return Activity::AwaitingLeader };
+        let order = cx.orders.reinitialize;
+        let source = cx.clone_source(leader, order == Some(true));
+        let activity = Activity::Cloning(source.name.clone());
+        let activity = self.act(cx, Action::Clone { source, discard: order.is_some() }, activity);
+        if cx.is_copying() {
+            cx.orders.reinitialize = None;
+        }
+        activity
+    }
+
+    fn start(
+        &mut self,
+        cx: &mut MemberContext,
+        report: &Report,
+        was_primary: bool,
+        leader: Option<&Upstream>,
+    ) -> Activity {
+        let mut upstream = None;
+        if let Some(leader) = leader {
+            let known = self.diverged.as_ref().filter(|(of, _)| *of == leader.member.timeline);
+            let divergence = match (known, cx.rejoin(report, &leader.member)) {
+                _ if self.copied => None,
+                (Some((_, divergence)), _) => Some(divergence.clone()),
+                (_, Rejoin::Rewind(divergence)) => Some(divergence),
+                (_, Rejoin::Unknown) if was_primary => {
+                    Some(Divergence::CrashedPrimary(report.timeline))
+                }
+                _ => None,
+            };
+            match divergence {
+                Some(why) if may_rewind(cx, report, leader, &why).is_ok() => {
+                    let source = leader.source.clone();
+                    let activity = Activity::Rewinding(source.name.clone(), why);
+                    return self.act(cx, Action::Rewind { source }, activity);
+                }
+                Some(_) => {}
+                None => {
+                    cx.questions.follows(leader.member.token);
+                    upstream = cx.stream_source(leader);
+                }
+            }
+        }
+        let activity = self.act(cx, Action::StartStandby { upstream }, Activity::StartingStandby);
+        self.copied &= cx.service.action().is_none();
+        activity
+    }
+
+    fn follow(
+        &mut self,
+        cx: &mut MemberContext,
+        report: &Report,
+        leader: Option<&Upstream>,
+    ) -> Activity {
+        let running = report.condition == Condition::Standby;
+        let idle = if running { Activity::StandingBy } else { Activity::StartingStandby };
+        let Some(leader) = leader else {
+            cx.questions.must_detach &= !report.sealed;
+            return match self.race.catch_up_from.take() {
+                _ if !running => idle,
+                _ if cx.questions.must_detach => self.act(cx, Action::Detach, idle),
+                Some(source) if report.upstream.as_ref() != Some(&source.conn_url) => {
+                    self.act(cx, Action::Follow { upstream: source }, idle)
+                }
+                _ => idle,
+            };
+        };
+
+        if running && let Rejoin::Rewind(why) = cx.rejoin(report, &leader.member) {
+            if let Err(obstacle) = may_rewind(cx, report, leader, &why) {
+                return Activity::Blocked(obstacle);
+            }
+            let activity = Activity::Rewinding(leader.source.name.clone(), why.clone());
+            self.diverged = Some((leader.member.timeline, why));
+            return self.act(cx, Action::Stop(StopMode::Clean), activity);
+        }
+        self.diverged = None;
+        cx.questions.follows(leader.member.token);
+        match cx.stream_source(leader) {
+            None if running && report.upstream.is_some() => self.act(cx, Action::Detach, idle),
+            None => idle,
+            Some(Source { name, conn_url }) if report.upstream.as_ref() == Some(&conn_url) => {
+                match (running, report.streaming) {
+                    (false, _) => idle,
+                    (true, false) => Activity::Connecting(name),
+                    (true, true) => Activity::Following(name),
+                }
+            }
+            Some(upstream) => {
+                let activity = Activity::Connecting(upstream.name.clone());
+                self.act(cx, Action::Follow { upstream }, activity)
+            }
+        }
+    }
+
+    fn act(&mut self, cx: &mut MemberContext, action: Action, purpose: Activity) -> Activity {
+        let retry = cx.service.failed(&action);
+        if cx.service.act(&mut cx.out, action) {
+            self.waiting_since = None;
+        }
+        // Retries of one failure are no news, unless they take long enough to be worth watching.
+        let activity = retry.filter(|_| !cx.is_copying()).map_or(purpose, Activity::Blocked);
+        self.doing = Some(activity.clone());
+        activity
+    }
+}
+
+fn may_rewind(
+    cx: &MemberContext,
+    report: &Report,
+    leader: &Upstream,
+    why: &Divergence,
+) -> Result<(), Obstacle> {
+    // Our leaders start each timeline above all others, so one that is not above ours is out of date.
+    if leader.member.token.is_some() && leader.member.timeline < report.timeline {
+        return Err(Obstacle::AheadOfLeader(report.timeline));
+    }
+    if report.can_rewind && !cx.settings.pause {
+        Ok(())
+    } else {
+        Err(Obstacle::Diverged(why.clone()))
+    }
+}
+
+/// Whether a copy is running whose source has gone, while another could be had.
+fn is_copying_from_the_departed(cx: &MemberContext, leader: Option<&Upstream>) -> bool {
+    let Some(Action::Clone { source, .. } | Action::Rewind { source }) = cx.service.action() else {
+        return false;
+    };
+    leader.is_some_and(|leader| leader.source.name != source.name)
+        && cx.ledger.cluster().is_some_and(|cluster| cluster.member(&source.name).is_none())
+}
+
+fn shut_down(cx: &mut MemberContext) -> Activity {
+    let stopped = cx.service.report().is_some_and(|report| {
+        matches!(report.condition, Condition::Stopped { .. } | Condition::Empty)
+    });
+    if stopped || cx.shutdown_spares_service() {
+        return Activity::Stopped;
+    }
+    if cx.service.report().is_some() || cx.service.action().is_some() {
+        cx.service.act(&mut cx.out, Action::Stop(StopMode::Clean));
+    }
+    Activity::Stopping
+}
