@@ -3,6 +3,8 @@
 use async_trait::async_trait;
 use ha_engine::{Abilities, Config, Report, Source, Status, StopMode, SyncRule, Timeline};
 
+use crate::Details;
+
 /// Why an action failed, in words for the operator.
 pub type ResourceError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -76,12 +78,18 @@ pub trait Resource: Send + Sync + 'static {
         Ok(())
     }
 
+    /// What the HTTP API shows of the service, as of the last probe. It must not block.
+    fn details(&self) -> Details {
+        Details::default()
+    }
+
     /// Hears each new status, before any action that follows from it starts. It must not block.
     fn notice(&self, status: &Status) {
         let _ = status;
     }
 
-    /// Does housekeeping that no decision waits for, after the status has changed. Calls do not overlap.
+    /// Does housekeeping that no decision waits for, after a change of status other than a
+    /// renewal, and about once a `ttl` while the store answers. Calls do not overlap.
     async fn tend(&self, status: &Status) {
         let _ = status;
     }

@@ -1,0 +1,219 @@
+//! `/switchover` and `/failover`. The API writes the request and waits; the engines decide.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::StatusCode;
+use dcs_core::RecordName;
+use ha_engine::eligibility::{Reason, Verdict};
+use ha_engine::records::{
+    Cluster, FailoverRequest, MemberRole, MemberState, RecordValue, value_of,
+};
+use ha_engine::{Name, Status};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::Candidacy;
+use super::routes::{Api, Outcome, Refusal, Shared, parse, refuse};
+
+/// The body of `POST /switchover` and `POST /failover`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Handover {
+    /// The present leader. A switchover needs it, and it makes a failover a switchover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leader: Option<String>,
+    /// The member that is to take over. A failover needs it.
+    #[serde(alias = "member", skip_serializing_if = "Option::is_none")]
+    pub candidate: Option<String>,
+    /// When to switch over, in ISO 8601 with a time zone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduled_at: Option<String>,
+    /// The operator vouches that the old primary is down, where the engine cannot know.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub old_primary_is_down: bool,
+}
+
+impl Handover {
+    fn into_request(self) -> Result<FailoverRequest, Refusal> {
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        Ok(FailoverRequest {
+            leader: given(self.leader).map(Name::from),
+            candidate: given(self.candidate).map(Name::from),
+            scheduled_at: given(self.scheduled_at).as_deref().map(future_time).transpose()?,
+            old_primary_is_down: self.old_primary_is_down,
+            ..FailoverRequest::default()
+        })
+    }
+}
+
+pub(super) fn future_time(text: &str) -> Result<Timestamp, Refusal> {
+    match text.trim().parse::<Timestamp>() {
+        Ok(time) if time > Timestamp::now() => Ok(time),
+        Ok(_) => refuse(StatusCode::UNPROCESSABLE_ENTITY, format!("{text:.80} is in the past")),
+        Err(_) if text.trim().parse::<jiff::civil::DateTime>().is_ok() => {
+            refuse(StatusCode::BAD_REQUEST, format!("{text:.80} needs a time zone, such as +00:00"))
+        }
+        Err(_) => refuse(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            format!("{text:.80} is no time such as 2030-01-01T10:00:00+00:00"),
+        ),
+    }
+}
+
+pub(super) async fn switchover(State(api): Shared, body: Bytes) -> Outcome {
+    let request = parse::<Handover>(&body)?.into_request()?;
+    if request.leader.is_none() {
+        return refuse(StatusCode::BAD_REQUEST, "a switchover must name the present leader");
+    }
+    hand_over(&api, request).await
+}
+
+pub(super) async fn failover(State(api): Shared, body: Bytes) -> Outcome {
+    let request = parse::<Handover>(&body)?.into_request()?;
+    if request.candidate.is_none() {
+        return refuse(StatusCode::BAD_REQUEST, "a failover must name a candidate");
+    }
+    if request.scheduled_at.is_some() {
+        return refuse(StatusCode::BAD_REQUEST, "a failover cannot be scheduled");
+    }
+    hand_over(&api, request).await
+}
+
+pub(super) async fn cancel(State(api): Shared) -> Outcome {
+    let cleared = api.rewrite(RecordName::Failover, |store| {
+        let cluster = Cluster::decode(store);
+        if value_of(&cluster.failover).is_none_or(|request| request.scheduled_at.is_none()) {
+            return refuse(StatusCode::NOT_FOUND, "no switchover is scheduled");
+        }
+        Ok((RecordValue::Failover(Arc::default()), ()))
+    });
+    cleared.await.map(|()| (StatusCode::OK, "scheduled switchover deleted".into()))
+}
+
+async fn hand_over(api: &Api, request: FailoverRequest) -> Outcome {
+    let status = api.agent.status();
+    check(&request, &status)?;
+    // Who is fit at a scheduled time is for the leader to judge then.
+    let scheduled = request.scheduled_at.is_some();
+    let judged = api.judge(Some(&request)).await?;
+    let chosen = if scheduled { None } else { Some(forecast(&request, judged)?) };
+    let value = RecordValue::Failover(Arc::new(request.clone()));
+    api.rewrite(RecordName::Failover, |_| Ok((value, ()))).await?;
+    let Some(chosen) = chosen else {
+        return Ok((StatusCode::ACCEPTED, "Switchover scheduled".into()));
+    };
+
+    let verb = if request.leader.is_some() { "switched" } else { "failed" };
+    let patience = (status.config.settings().ttl.duration() * 5).max(Duration::from_secs(20));
+    let Ok(winner) = timeout(patience, successor(api, status.leader.as_ref())).await else {
+        let cause = "the outcome is not known yet, and the request still stands";
+        return refuse(StatusCode::SERVICE_UNAVAILABLE, cause);
+    };
+    let message = match (winner?, &request.candidate) {
+        (winner, Some(named)) if winner != *named => {
+            format!("The cluster {verb} over to \"{winner}\" instead of \"{named}\"")
+        }
+        (winner, _) => {
+            format!("Successfully {verb} over to \"{winner}\"{}", loss(&request, &chosen))
+        }
+    };
+    Ok((StatusCode::OK, message))
+}
+
+fn check(request: &FailoverRequest, status: &Status) -> Result<(), Refusal> {
+    let paused = status.config.settings().pause;
+    if paused && (request.scheduled_at.is_some() || request.candidate.is_none()) {
+        let cause = "while the cluster is paused, a switchover must be now and name a candidate";
+        return refuse(StatusCode::BAD_REQUEST, cause);
+    }
+    if request.candidate.is_some()
+        && [&request.leader, &status.leader].contains(&&request.candidate)
+    {
+        return refuse(StatusCode::BAD_REQUEST, "the candidate is the leader");
+    }
+    match (&request.leader, &status.leader) {
+        (Some(named), Some(leader)) if named != leader => {
+            refuse(StatusCode::PRECONDITION_FAILED, format!("the leader is {leader}, not {named}"))
+        }
+        (Some(_), None) => refuse(StatusCode::PRECONDITION_FAILED, "the cluster has no leader"),
+        _ => Ok(()),
+    }
+}
+
+/// A member that the request could promote, or why there is none.
+fn forecast(
+    request: &FailoverRequest,
+    mut judged: Vec<(Verdict, Candidacy)>,
+) -> Result<Candidacy, Refusal> {
+    judged.retain(|(_, member)| match &request.candidate {
+        Some(named) => **named == member.name,
+        None => request.leader.as_deref() != Some(&member.name),
+    });
+    let mut obstacles = Vec::new();
+    for (verdict, member) in judged {
+        match verdict {
+            // Under writes, standbys trail each other by turns. The leader's stop levels them.
+            Verdict::Eligible(_)
+            | Verdict::Ineligible(
+                Reason::Behind { .. } | Reason::Outranked(_) | Reason::TooFewVotes { .. },
+            ) => return Ok(member),
+            _ => obstacles.push(format!(
+                "{} cannot be promoted: {}; {}",
+                member.name,
+                member.evidence,
+                member.remedy.unwrap_or_default()
+            )),
+        }
+    }
+    if obstacles.is_empty() {
+        obstacles.push("there is no standby to promote".into());
+    }
+    refuse(StatusCode::PRECONDITION_FAILED, obstacles.join("\n"))
+}
+
+fn loss(request: &FailoverRequest, chosen: &Candidacy) -> String {
+    let at_risk = chosen.rule == "forced" || chosen.bytes_at_stake != Some(0);
+    if request.forced_candidate().is_none() || !at_risk {
+        return String::new();
+    }
+    let bytes = chosen.bytes_at_stake.unwrap_or_default();
+    format!(
+        "\nCommits may be lost: {}. It lacked {bytes} bytes of the furthest known log.",
+        chosen.evidence
+    )
+}
+
+/// Waits until a member other than `old` runs the primary, or the request is turned down.
+async fn successor(api: &Api, old: Option<&Name>) -> Result<Name, Refusal> {
+    let winner = |status: &Status| {
+        let leader = status.leader.as_ref().filter(|leader| Some(*leader) != old)?;
+        let member = status.cluster.as_ref()?.member(leader)?;
+        let running = member.role == MemberRole::Primary && member.state == MemberState::Running;
+        running.then(|| leader.clone())
+    };
+    let turned_down = |status: &Status| {
+        let request = status.cluster.as_ref().and_then(|cluster| value_of(&cluster.failover));
+        request.is_some_and(FailoverRequest::is_empty) && status.leader.as_ref() == old
+    };
+    loop {
+        let news = api.agent.wait_for(|status| winner(status).is_some() || turned_down(status));
+        let Some(status) = news.await else {
+            return refuse(StatusCode::SERVICE_UNAVAILABLE, "this agent has ended");
+        };
+        if let Some(winner) = winner(&status) {
+            return Ok(winner);
+        }
+        // The records and the lock are watched apart, so a new holder may show a moment later.
+        let moment = status.config.settings().ttl.call_timeout();
+        if timeout(moment, api.agent.wait_for(|status| !turned_down(status))).await.is_err() {
+            let own_reason = status.refused_request.as_ref().filter(|_| status.token.is_some());
+            let reason = own_reason.map_or("see the members' logs".into(), Reason::to_string);
+            let cause = format!("the request was turned down: {reason}");
+            return refuse(StatusCode::SERVICE_UNAVAILABLE, cause);
+        }
+    }
+}
