@@ -1,4 +1,4 @@
-//! A pure state machine that makes every failover decision for a replicated service.
+#![doc = include_str!("../README.md")]
 
 mod activity;
 pub mod budget;

@@ -95,7 +95,7 @@ impl Standby {
             return if cx.is_stopping() && self.doing.is_none() {
                 Activity::Stopping
             } else {
-                self.doing.clone().unwrap_or(Activity::StandingBy)
+                self.doing.clone().unwrap_or_else(|| cx.activity.clone())
             };
         };
 

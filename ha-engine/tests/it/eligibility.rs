@@ -1,0 +1,174 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dcs_core::{Token, Version};
+use ha_engine::eligibility::{Grounds, Reason, Verdict};
+use ha_engine::records::{
+    Claim, Cluster, FailoverRequest, HistoryRow, RecordValue, StatusRecord, SyncRecord,
+};
+use ha_engine::{Fork, LogEnd, Name, Position, Settings, Standing, SyncMode, Timeline, explain};
+use proptest::prelude::*;
+
+/// A cluster on timeline 2 whose primary `a` published position 10,000 and is lost.
+struct Election {
+    settings: Settings,
+    cluster: Cluster,
+    request: Option<FailoverRequest>,
+    answers: BTreeMap<Name, Option<Standing>>,
+}
+
+impl Election {
+    fn new(mode: SyncMode, voters: &[&str], quorum: usize) -> Self {
+        let settings = Settings {
+            synchronous_mode: mode,
+            maximum_lag_on_failover: 100,
+            ..Settings::default()
+        };
+        let answers = voters.iter().chain(&["a"]).map(|name| (Name::from(*name), None)).collect();
+        let sync = SyncRecord {
+            leader: (mode != SyncMode::Off).then(|| "a".into()),
+            voters: voters.iter().map(|name| Name::from(*name)).collect(),
+            quorum,
+            claim: Some(Claim {
+                member: "a".into(),
+                token: Token(1),
+                timeline: Timeline(2),
+                unguarded: false,
+            }),
+            other: Arc::default(),
+        };
+        let status = StatusRecord { position: Some(Position(10_000)), other: Arc::default() };
+        let row = HistoryRow { fork: Fork { ended: Timeline(1), at: Position(5) }, notes: vec![] };
+        Self { settings, cluster: Cluster::default(), request: None, answers }
+            .with(RecordValue::Sync(Arc::new(sync)))
+            .with(RecordValue::Status(Arc::new(status)))
+            .with(RecordValue::History(Arc::new(vec![row])))
+    }
+
+    fn with(mut self, record: RecordValue) -> Self {
+        self.cluster.set(record, Version::new(1));
+        self
+    }
+
+    fn answer(mut self, name: &str, standing: Standing) -> Self {
+        self.answers.insert(name.into(), Some(standing));
+        self
+    }
+
+    fn requested(mut self, leader: Option<&str>, candidate: &str) -> Self {
+        let (leader, candidate) = (leader.map(Name::from), Some(candidate.into()));
+        self.request = Some(FailoverRequest { leader, candidate, ..FailoverRequest::default() });
+        self
+    }
+
+    fn verdict(&self, name: &str) -> Verdict {
+        explain(&self.settings, &self.cluster, self.request.as_ref(), &self.answers)[name].clone()
+    }
+
+    #[track_caller]
+    fn refuses(&self, name: &str, reason: Reason) -> &Self {
+        assert_eq!(self.verdict(name), Verdict::Ineligible(reason));
+        self
+    }
+
+    #[track_caller]
+    fn admits(&self, name: &str, grounds: Grounds) -> &Self {
+        assert_eq!(self.verdict(name), Verdict::Eligible(grounds));
+        self
+    }
+}
+
+fn log(position: u64) -> LogEnd {
+    LogEnd { timeline: Timeline(2), position: Position(position) }
+}
+
+fn at(position: u64) -> Standing {
+    Standing::standby(log(position))
+}
+
+#[test]
+fn asynchronously_lag_and_timeline_bar_and_then_position_beats_priority() {
+    Election::new(SyncMode::Off, &[], 0)
+        .answer("lagging", at(9_899))
+        .answer("old", Standing::standby(LogEnd { timeline: Timeline(1), ..log(20_000) }))
+        .answer("tagged", Standing { failover_priority: 0, ..at(10_000) })
+        .answer("favoured", Standing { failover_priority: 9, ..at(9_900) })
+        .answer("level", at(9_950))
+        .answer("best", Standing { failover_priority: 2, ..at(9_950) })
+        .refuses("lagging", Reason::Lagging { lag: 101, limit: 100 })
+        .refuses("old", Reason::OldTimeline { own: Timeline(1), cluster: Timeline(2) })
+        .refuses("tagged", Reason::NoFailover)
+        .refuses("favoured", Reason::Behind { member: "best".into(), log: log(9_950) })
+        .refuses("level", Reason::Outranked("best".into()))
+        .admits("best", Grounds::WithinLag { lag: 50 });
+}
+
+#[test]
+fn the_lag_limit_does_not_bar_a_member_that_is_proven_complete() {
+    Election::new(SyncMode::On, &["b"], 0)
+        .answer("b", at(1_000))
+        .answer("c", at(10_000))
+        .refuses("c", Reason::NotInSyncSet { leader: "a".into() })
+        .admits("b", Grounds::Quorum { votes: 1, needed: 1 });
+}
+
+#[test]
+fn a_stale_standby_that_returns_alone_waits_unless_an_operator_accepts_the_loss() {
+    let too_few = Reason::TooFewVotes { votes: 1, needed: 2 };
+    let election = Election::new(SyncMode::Quorum, &["b", "c"], 1).answer("c", at(10_000));
+    election.refuses("c", too_few.clone());
+    let switchover = election.requested(Some("a"), "c");
+    switchover.refuses("c", too_few.clone());
+    switchover.requested(None, "c").admits("c", Grounds::Forced(Box::new(too_few)));
+}
+
+#[test]
+fn a_failover_does_not_waive_the_fencing_of_the_old_primary() {
+    let failsafe = [("a".into(), "http://a".into())].into();
+    let mut election = Election::new(SyncMode::Off, &[], 0)
+        .with(RecordValue::Failsafe(Arc::new(failsafe)))
+        .answer("b", at(10_000))
+        .requested(None, "b");
+    election.refuses("b", Reason::NotInFailsafe);
+    election.request.as_mut().unwrap().old_primary_is_down = true;
+    election.admits("b", Grounds::WithinLag { lag: 0 });
+}
+
+#[test]
+fn with_the_sync_record_lost_every_member_must_be_heard() {
+    let mut election = Election::new(SyncMode::Quorum, &["b"], 0).answer("b", at(10_000));
+    election.cluster.sync = None;
+    election.refuses("b", Reason::TooFewVotes { votes: 1, needed: 2 });
+    election.answer("a", at(9_990)).admits("b", Grounds::WithinLag { lag: 0 });
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(2000))]
+
+    #[test]
+    fn whoever_is_eligible_holds_every_acknowledged_commit(
+        standbys in prop::collection::vec((0..6_u64, any::<bool>(), 0..3_u32), 1..7),
+        acks in any::<prop::sample::Index>(),
+    ) {
+        let names: Vec<String> = (0..standbys.len()).map(|n| format!("s{n}")).collect();
+        let voters: Vec<&str> = names.iter().map(String::as_str).collect();
+        let acks = 1 + acks.index(voters.len());
+        let mut election = Election::new(SyncMode::Quorum, &voters, voters.len() - acks);
+        for (name, (position, reachable, failover_priority)) in voters.iter().zip(&standbys) {
+            if *reachable {
+                election = election.answer(name, Standing { failover_priority: *failover_priority, ..at(*position) });
+            }
+        }
+        let mut positions: Vec<u64> = standbys.iter().map(|(position, ..)| *position).collect();
+        positions.sort_unstable();
+        let acknowledged = positions[positions.len() - acks];
+
+        let eligible = |name: &&str| matches!(election.verdict(name), Verdict::Eligible(_));
+        for (name, (position, ..)) in voters.iter().zip(&standbys) {
+            prop_assert!(!eligible(name) || *position >= acknowledged);
+        }
+        if standbys.iter().all(|(_, reachable, priority)| *reachable && *priority > 0) {
+            prop_assert!(voters.iter().any(eligible));
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The engine's pure functions. The state machine as a whole is tested in `ha-sim`.
+
+mod eligibility;
+mod records;
+mod rejoin;
+mod settings;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}
