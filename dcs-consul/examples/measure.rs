@@ -40,7 +40,7 @@ async fn recoveries() {
 }
 
 async fn many() {
-    for (count, seconds) in [(1000, 10), (1000, 3), (3000, 10), (10_000, 10)] {
+    for (count, seconds) in [(1000, 10), (250, 3), (500, 3), (2000, 10)] {
         let server = Server::start().unwrap();
         let client = client(server.endpoints()).await;
         let locks = (0..count).map(|i| client.lock(&format!("locks/{i}")).unwrap());

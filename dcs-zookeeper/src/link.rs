@@ -80,7 +80,6 @@ impl Link {
         let mut opening = unpoisoned(&self.opening);
         match opening.clone().and_then(FutureExt::now_or_never) {
             Some(Ok(session)) if !session.is_usable() => {
-                session.retire();
                 self.ensemble.avoid(session.server);
                 *opening = None;
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
-use zookeeper_client::{self as zk, SessionState};
+use zookeeper_client::{self as zk, SessionState, StateWatcher};
 
 use crate::unpoisoned;
 
@@ -26,6 +26,7 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn new(client: zk::Client, server: usize, acls: Arc<[zk::Acl]>) -> Self {
         let (retired, last_reply) = (watch::Sender::new(false), Mutex::new(Instant::now()));
+        tokio::spawn(retire_on_disconnection(client.state_watcher(), retired.clone()));
         Self { client, server, acls, retired, last_reply }
     }
 
@@ -35,7 +36,7 @@ impl Session {
     }
 
     pub(crate) fn is_usable(&self) -> bool {
-        !*self.retired.borrow() && self.client.state() == SessionState::SyncConnected
+        !*self.retired.borrow()
     }
 
     /// Sends later calls to a new session. This one's nodes stay until they have been moved.
@@ -45,13 +46,7 @@ impl Session {
 
     /// Returns once the session is not [usable](Self::is_usable).
     pub(crate) async fn broken(&self) {
-        let (mut state, mut retired) = (self.client.state_watcher(), self.retired.subscribe());
-        if state.state() == SessionState::SyncConnected {
-            tokio::select! {
-                _ = state.changed() => {}
-                _ = retired.wait_for(|retired| *retired) => {}
-            }
-        }
+        let _ = self.retired.subscribe().wait_for(|retired| *retired).await;
     }
 
     /// Waits for a reply, but not through a reconnection, during which the client queues calls.
@@ -69,6 +64,17 @@ impl Session {
             () = self.broken() => Err(zk::Error::ConnectionLoss.into()),
         }
     }
+}
+
+/// Ends when the connection does, so at the latest when the session is closed.
+///
+/// Nothing else may wait on `state`: its channel (asyncs-sync 0.4.0) corrupts its list of waiters
+/// if some are dropped while many are being woken.
+async fn retire_on_disconnection(mut state: StateWatcher, retired: watch::Sender<bool>) {
+    if state.state() == SessionState::SyncConnected {
+        state.changed().await;
+    }
+    retired.send_replace(true);
 }
 
 /// Retires a session whose server has stopped answering. One that is merely behind stays.
