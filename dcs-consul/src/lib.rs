@@ -30,3 +30,7 @@ pub use client::Consul;
 pub use cluster::ConsulCluster;
 pub use config::ConsulConfig;
 pub use lock::ConsulLock;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
