@@ -7,6 +7,7 @@ pub mod elections;
 pub mod etcd;
 pub mod kubernetes;
 mod ports;
+pub mod postgres;
 mod process;
 mod programs;
 mod proxy;
