@@ -11,8 +11,8 @@ use kube::{Client, Config};
 
 use crate::errors::{describe, store_error};
 use crate::native::Native;
-use crate::object::{Kind, Slot};
-use crate::{ClusterConfig, KubernetesCluster, KubernetesLock, names};
+use crate::object::{Api, Kind, Slot};
+use crate::{ClusterConfig, KubernetesCluster, KubernetesLock, names, transport};
 
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
 
@@ -58,11 +58,9 @@ pub struct Kubernetes {
 impl Kubernetes {
     /// Connects, and fails unless the API server answers within 10 s and accepts the credentials.
     pub async fn connect(config: KubernetesConfig) -> Result<Self, StoreError> {
-        let mut settings = config.load().await?;
-        // The lock's machine decides when to try again.
-        settings.default_retry = false;
+        let settings = config.load().await?;
         let url = settings.cluster_url.clone();
-        let client = Client::try_from(settings).map_err(store_error)?;
+        let client = transport::client(settings).map_err(store_error)?;
         let connected = Self::from_client(client).await.map_err(|error| match error {
             StoreError::Unavailable(cause) => StoreError::Unavailable(format!("{url}: {cause}")),
             other => other,
@@ -115,8 +113,8 @@ impl Kubernetes {
         Ok((cluster.lock(), cluster))
     }
 
-    pub(crate) fn api(&self, kind: Kind) -> crate::object::Api {
-        kube::Api::namespaced_with(self.client.clone(), &self.namespace, &kind.resource())
+    pub(crate) fn api(&self, kind: Kind) -> Api {
+        Api::namespaced_with(self.client.clone(), &self.namespace, &kind.resource())
     }
 }
 

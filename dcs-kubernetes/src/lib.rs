@@ -12,6 +12,7 @@ mod pods;
 #[cfg(test)]
 mod properties;
 mod records;
+mod transport;
 mod watch;
 
 pub use client::{Kubernetes, KubernetesConfig};

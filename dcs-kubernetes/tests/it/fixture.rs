@@ -19,7 +19,7 @@ pub const ROLES: [Role; 3] = [Role::Lease, Role::Endpoints, Role::ConfigMaps];
 /// From a range for documentation: Endpoints refuse loopback, and nothing dials it.
 pub const POD_IP: &str = "192.0.2.1";
 
-struct Shared {
+pub struct Shared {
     server: ApiServer,
     namespaces: [OnceLock<Namespace>; 3],
 }
@@ -27,7 +27,7 @@ struct Shared {
 pub struct Fixture {
     pub role: Role,
     pub admin: kube::Client,
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
 }
 
 impl Fixture {

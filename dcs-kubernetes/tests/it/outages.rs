@@ -1,50 +1,18 @@
 //! Losing a server, and many locks at once.
 
-use std::future::pending;
 use std::time::Duration;
 
 use anyhow::ensure;
-use dcs_core::{Election, LeaderLock, Term, Ttl};
+use dcs_core::LeaderLock;
 use dcs_kubernetes::KubernetesLock;
+use testkit::elections::{Contender, sits_out_an_outage, terms_lost};
 use testkit::etcd::Etcd;
 use testkit::kubernetes::{ApiServer, Role};
 use testkit::{Host, PATIENCE, eventually};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::task::{JoinHandle, block_in_place};
+use tokio::task::block_in_place;
 use tokio::time::timeout;
 
 use crate::fixture::{Fixture, connect};
-
-/// Leads for as long as it can, and hands out each of its terms.
-struct Contender {
-    terms: UnboundedReceiver<Term>,
-    task: JoinHandle<()>,
-}
-
-impl Contender {
-    fn start(lock: KubernetesLock, name: &str, ttl: u64) -> Self {
-        let election = Election::new(lock, name).with_ttl(Ttl::from_secs(ttl).unwrap());
-        let (started, terms) = unbounded_channel();
-        let task = tokio::spawn(async move {
-            let work = |term| {
-                started.send(term).unwrap();
-                pending()
-            };
-            election.lead(work).await.unwrap()
-        });
-        Self { terms, task }
-    }
-
-    async fn term(&mut self) -> Term {
-        timeout(PATIENCE, self.terms.recv()).await.unwrap().unwrap()
-    }
-}
-
-impl Drop for Contender {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
 
 async fn wait_for_renewal(lock: &KubernetesLock) {
     let before = eventually("a read", PATIENCE, async || Ok(lock.observe().await?)).await.unwrap();
@@ -60,14 +28,14 @@ async fn costs_nothing(mut server: ApiServer, ttl: u64, outage: impl FnOnce(&mut
     let kubeconfig = server.namespace(Role::Lease).unwrap().kubeconfig;
     let lock = async || connect(&kubeconfig).await.unwrap().lock("outage").unwrap();
     let (mut holder, witness) = (Contender::start(lock().await, "a", ttl), lock().await);
-    let term = holder.term().await;
+    let term = holder.wins().await;
     let mut candidate = Contender::start(lock().await, "b", 2);
 
     block_in_place(|| outage(&mut server));
     wait_for_renewal(&witness).await;
-    assert!(term.is_held() && candidate.terms.is_empty());
+    assert!(term.is_held() && !candidate.has_won());
     drop(holder);
-    assert!(candidate.term().await.token() > term.token());
+    assert!(candidate.wins().await.token() > term.token());
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -109,31 +77,18 @@ async fn losing_the_leader_of_three_etcd_members_costs_nothing() {
 async fn five_hundred_locks_share_one_client() {
     let fixture = Fixture::start(Role::Lease).await;
     let client = fixture.client().await;
-    let lock = |index| client.lock(&format!("many-{index}")).unwrap();
-    let mut held = Vec::new();
-    for index in 0..500 {
-        let mut contender = Contender::start(lock(index), "a", 60);
-        held.push((contender.term().await, contender));
-    }
-    wait_for_renewal(&lock(499)).await;
-    assert!(held.iter().all(|(term, _)| term.is_held()));
+    let locks = (0..500).map(|index| client.lock(&format!("many-{index}")).unwrap());
+    assert_eq!(terms_lost(locks, 30, 25).await, 0);
 }
 
 #[tokio::test]
 #[ignore = "needs kube-apiserver"]
-async fn dropping_the_handles_ends_every_task() {
+async fn an_outage_causes_no_busy_loop_and_leaves_no_task() {
     let fixture = Fixture::start(Role::Lease).await;
-    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
-    let before = tasks();
-    let lock = fixture.client().await.lock("dropped").unwrap();
-    let watch = lock.watch().await.unwrap();
-    Election::new(lock, "a").lead(async |_| ()).await.unwrap();
-    assert!(tasks() > before);
-    drop(watch);
-    let ended = async || {
-        ensure!(tasks() == before, "{} tasks are left", tasks() - before);
-        Ok(())
-    };
-    // Shorter than the life of a watch or an idle connection.
-    eventually("the tasks to end", Duration::from_secs(30), ended).await.unwrap();
+    let (client, proxy) = fixture.proxied_client().await;
+    let lock = client.lock("paced").unwrap();
+    // Every client has a task, and the check counts them all.
+    let Fixture { admin, shared: _server, .. } = fixture;
+    drop((admin, client));
+    sits_out_an_outage(lock, &proxy).await;
 }

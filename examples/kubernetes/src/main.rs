@@ -4,8 +4,7 @@ use clap::Parser;
 use dcs_core::{Election, Term, Ttl};
 use dcs_kubernetes::KubernetesLock;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+use tracing_subscriber::filter::LevelFilter;
 
 /// Campaigns for a Lease in the kubeconfig's or the pod's cluster, and releases it on SIGTERM or Ctrl-C.
 #[derive(Parser)]
@@ -24,9 +23,7 @@ struct Args {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
-    // kube would log every failed request; the election logs an outage once.
-    let only_ours = Targets::new().with_target("dcs_core", LevelFilter::WARN);
-    tracing_subscriber::fmt().with_writer(std::io::stderr).finish().with(only_ours).init();
+    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
     let lock = KubernetesLock::connect(&args.lock).await?;
 
     let mut terminate = signal(SignalKind::terminate())?;
