@@ -1,0 +1,156 @@
+//! A member's agent: the real engine, and a driver for its effects.
+
+use dcs_core::Holder;
+use dcs_core::machine::Reply;
+use ha_engine::{Activity, Command, CommandError, Effect, Engine, Id, Input, Setup};
+
+use super::actions::Running;
+use super::calls::{StoreCall, Watch};
+use super::clock::{MS, NEVER, Nanos};
+use super::{Event, Serial, World};
+use crate::{Member, Note};
+
+/// The id of every shutdown. Other commands have ids of their own.
+const SHUTDOWN: Id = Id(0);
+
+pub struct Agent {
+    pub engine: Engine,
+    /// How the last command ended.
+    pub finished: Option<Result<(), CommandError>>,
+    pub(super) serial: Serial,
+    pub(super) action: Option<Running>,
+    /// The watch on the lock, and the one on the cluster.
+    pub(super) watches: [Watch; 2],
+    label: &'static str,
+}
+
+impl World {
+    pub fn start_agent(&mut self, member: Member) {
+        let (nonce, inherited_lease) = self.attach_guard(member);
+        let host = &self.hosts[member];
+        let setup = Setup {
+            holder: Holder { name: host.name.clone(), nonce },
+            api_url: host.name.clone(),
+            conn_url: host.name.clone(),
+            tags: host.tags.clone(),
+            abilities: self.blueprint.service.abilities,
+            config: self.blueprint.settings.clone().into(),
+            may_bootstrap: true,
+            inherited_lease,
+        };
+        let engine = Engine::new(self.local_time(member), setup);
+        self.hosts[member].agent = Some(Agent {
+            label: engine.activity().label(),
+            engine,
+            finished: None,
+            serial: self.next_serial(),
+            action: None,
+            watches: Default::default(),
+        });
+        self.note(member, || Note::Activity(Activity::Starting));
+        self.excuse_blind_start();
+        self.tell(member, 0, Input::Tick);
+        if self.hosts[member].conditions.no_fencing {
+            self.tell(member, 0, Input::FencingUsable(false));
+        }
+    }
+
+    pub(super) fn end_agent(&mut self, member: Member) {
+        self.abandon_action(member);
+        if self.hosts[member].agent.take().is_some() {
+            self.note(member, || Note::AgentGone);
+        }
+        self.hosts[member].tick_at = NEVER;
+        self.retire_idle_guard(member);
+    }
+
+    pub(super) fn is_agent(&self, member: Member, serial: Serial) -> bool {
+        self.hosts[member].agent.as_ref().is_some_and(|agent| agent.serial == serial)
+    }
+
+    /// Sends an input to the member's present agent, if it has one.
+    #[inline]
+    pub(super) fn tell(&mut self, member: Member, delay: Nanos, input: Input) {
+        if let Some(agent) = &self.hosts[member].agent {
+            self.after(delay, Event::Input(member, agent.serial, input));
+        }
+    }
+
+    pub(super) fn command(&mut self, member: Member, command: Command) {
+        let id = match command {
+            Command::Shutdown => SHUTDOWN,
+            _ => Id(self.next_serial().into()),
+        };
+        self.tell(member, MS, Input::Command(id, command));
+    }
+
+    /// Gives the engine one input, and carries out its effects.
+    #[inline]
+    pub(super) fn feed(&mut self, member: Member, input: Input) {
+        let now = self.local_time(member);
+        let Some(agent) = &mut self.hosts[member].agent else { return };
+        let granted =
+            matches!(input, Input::Lock(_, Reply::Acquired(Ok(_)) | Reply::Renewed(Ok(_))));
+        for effect in agent.engine.handle(now, input) {
+            self.carry_out(member, effect);
+        }
+        if granted {
+            self.check_holder(member);
+        }
+        self.set_tick(member);
+        self.open_watches(member);
+        self.check_pace(member);
+    }
+
+    pub(super) fn set_tick(&mut self, member: Member) {
+        let host = &mut self.hosts[member];
+        let running = host.agent.as_ref().filter(|_| !host.conditions.agent_frozen);
+        host.tick_at = running.map_or(NEVER, |agent| host.clock.when(agent.engine.next_deadline()));
+    }
+
+    #[inline]
+    fn carry_out(&mut self, member: Member, effect: Effect) {
+        match effect {
+            Effect::Lock(request) => self.call(member, StoreCall::Lock(request.id, request.call)),
+            Effect::Load { id, .. } => self.call(member, StoreCall::Load(id)),
+            Effect::Write { id, value, expected, .. } => {
+                self.call(member, StoreCall::Write(id, value, expected));
+            }
+            Effect::Announce { id, member: entry, ttl, .. } => {
+                self.call(member, StoreCall::Announce(id, entry, ttl));
+            }
+            Effect::Probe(id) => self.probe(member, id),
+            Effect::Act(id, action) => self.act(member, id, action),
+            Effect::Ask { id, name, question, .. } => self.ask(member, id, &name, question),
+            Effect::Answer(id, answer) => self.answer(member, id, Some(answer)),
+            Effect::Guard(lease) => self.request_guard(member, lease),
+            Effect::Finish(id, result) => self.finish(member, id, result),
+            Effect::Changed(activity) => self.changed(member, activity),
+        }
+    }
+
+    fn finish(&mut self, member: Member, id: Id, result: Result<(), CommandError>) {
+        self.detail(member, || format!("command finished: {result:?}"));
+        if id == SHUTDOWN {
+            self.call(member, StoreCall::Withdraw);
+            self.end_agent(member);
+            if !self.hosts[member].conditions.leaving {
+                self.start_agent(member);
+            }
+        } else if let Some(agent) = &mut self.hosts[member].agent {
+            agent.finished = Some(result);
+        }
+    }
+
+    fn changed(&mut self, member: Member, activity: Activity) {
+        let Some(agent) = &mut self.hosts[member].agent else { return };
+        let (from, to) = (agent.label, activity.label());
+        agent.label = to;
+        if from != to {
+            *self.tally.transitions.entry((from, to)).or_default() += 1;
+            self.judge_activity(member, &activity);
+            self.cue_activity(member, &activity);
+        }
+        self.note(member, || Note::Activity(activity));
+    }
+}
