@@ -30,13 +30,6 @@ async fn a_3_s_lock_survives_a_frozen_and_a_killed_follower() {
     keeps_its_term(pair, 3, || server.members[follower].process.kill()).await;
 }
 
-/// The timing that Consul recommends for production. The stock one is five times slower.
-fn quick_raft(servers: usize) -> Server {
-    let flags = ["-hcl", "performance { raft_multiplier = 1 }"].map(String::from).into();
-    let hosts = vec![Host::default(); servers];
-    Server::start_with(Options { hosts, flags, ..Options::default() }).unwrap()
-}
-
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Consul"]
 async fn a_60_s_lock_survives_a_killed_leader() {
@@ -49,7 +42,9 @@ async fn a_60_s_lock_survives_a_killed_leader() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Consul"]
 async fn a_20_s_lock_survives_a_frozen_leader_with_quick_raft() {
-    let mut server = quick_raft(3);
+    let flags = ["-hcl", "performance { raft_multiplier = 1 }"].map(String::from).into();
+    let options = Options { hosts: vec![Host::default(); 3], flags, ..Options::default() };
+    let mut server = Server::start_with(options).unwrap();
     let leader = server.leader().unwrap();
     let pair = locks(&server, leader, "demo").await;
     keeps_its_term(pair, 20, || server.members[leader].process.freeze().unwrap()).await;
@@ -60,6 +55,18 @@ async fn a_20_s_lock_survives_a_frozen_leader_with_quick_raft() {
 async fn a_30_s_lock_survives_a_restart() {
     let mut server = Server::start().unwrap();
     keeps_its_term(locks(&server, 0, "demo").await, 30, || server.restart(0).unwrap()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Consul"]
+async fn a_3_s_lock_survives_the_end_of_its_session() {
+    let server = Server::start_dev().unwrap();
+    let destroy = || {
+        let key = server.json("GET", "kv/demo/leader", "").unwrap();
+        let session = key[0]["Session"].as_str().unwrap();
+        server.api("PUT", &format!("session/destroy/{session}"), "").unwrap();
+    };
+    keeps_its_term(locks(&server, 0, "demo").await, 3, destroy).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
