@@ -23,6 +23,22 @@ async fn a_missing_kubeconfig_is_named() {
     assert_fails!(connect(&missing).await, StoreError::InvalidSettings(_), "missing.yaml");
 }
 
+/// A real server is in this state for some tens of milliseconds, too briefly to meet for sure.
+#[tokio::test]
+async fn a_starting_server_that_forbids_everything_is_only_unavailable() {
+    let starting = tower::service_fn(async |_| {
+        let body = kube::client::Body::from(b"no roles yet".to_vec());
+        http::Response::builder().status(403).body(body)
+    });
+    let client = Kubernetes::from_client(kube::Client::new(starting, "default")).await.unwrap();
+    let lock = client.lock("a").unwrap();
+    assert_fails!(
+        lock.observe().await,
+        StoreError::Unavailable(_),
+        "not ready, and says: no roles"
+    );
+}
+
 #[tokio::test]
 #[ignore = "needs kube-apiserver"]
 async fn a_wrong_address_token_context_or_certificate_is_named() {

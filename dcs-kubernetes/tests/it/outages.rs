@@ -1,7 +1,5 @@
 //! Losing a server, and many locks at once.
 
-use std::time::Duration;
-
 use anyhow::ensure;
 use dcs_core::LeaderLock;
 use dcs_kubernetes::KubernetesLock;
@@ -10,7 +8,6 @@ use testkit::etcd::Etcd;
 use testkit::kubernetes::{ApiServer, Role};
 use testkit::{Host, PATIENCE, eventually};
 use tokio::task::block_in_place;
-use tokio::time::timeout;
 
 use crate::fixture::{Fixture, connect};
 
@@ -42,23 +39,6 @@ async fn costs_nothing(mut server: ApiServer, ttl: u64, outage: impl FnOnce(&mut
 #[ignore = "needs kube-apiserver"]
 async fn a_restart_of_the_api_server_costs_nothing() {
     costs_nothing(ApiServer::start().unwrap(), 90, |server| server.restart().unwrap()).await;
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs kube-apiserver"]
-async fn a_starting_api_server_is_unavailable_although_it_forbids_everything() {
-    let mut server = ApiServer::start().unwrap();
-    let client = connect(&server.namespace(Role::Lease).unwrap().kubeconfig).await.unwrap();
-    let lock = client.lock("starting").unwrap();
-    server.process.restart().unwrap();
-    // The roles are missing for some tens of milliseconds, which a longer pause would miss.
-    let reads = async {
-        while let Err(error) = lock.observe().await {
-            assert!(error.is_transient(), "{error}");
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-    };
-    timeout(PATIENCE, reads).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
