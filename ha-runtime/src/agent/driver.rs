@@ -132,7 +132,7 @@ impl Driver {
         let pause = self.systemd.interval().unwrap_or(ttl.duration()).min(ttl.duration());
         let due = tick_at.min(self.fence.next_feed()).min(now + pause).max(now);
         self.store.follow_watches(&self.engine, ttl);
-        self.shared.pulse.beat(now, due, &self.status());
+        self.shared.pulse.beat(now, due, self.fence.armed.or(self.status().lease), ttl);
         self.systemd.progress();
 
         // Unbiased, so that a flood of one kind cannot hide another.

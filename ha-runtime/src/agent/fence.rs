@@ -20,8 +20,8 @@ pub(super) struct Fence {
     watchdog: Watchdog,
     queued: VecDeque<Option<Lease>>,
     call: Option<BoxFuture<'static, (Option<Lease>, Result<(), GuardError>)>>,
-    /// The lease that the watchdog is fed under.
-    armed: Option<Lease>,
+    /// The lease that the guard has confirmed, and that the watchdog is fed under.
+    pub armed: Option<Lease>,
     /// What the engine was last told.
     usable: bool,
     guard_trouble: Complaint,

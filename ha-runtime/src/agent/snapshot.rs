@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::Bytes;
-use dcs_core::{Lease, Mono, clock};
+use dcs_core::{Lease, Mono, Ttl, clock};
 use ha_engine::Status;
 
 use crate::Details;
@@ -56,17 +56,17 @@ pub(crate) struct Pulse {
 
 impl Default for Pulse {
     fn default() -> Self {
-        let wedged_at = clock::now() + dcs_core::Ttl::default().duration();
+        let wedged_at = clock::now() + Ttl::default().duration();
         Self { turned_at: AtomicU64::new(0), wedged_at: AtomicU64::new(wedged_at.as_nanos()) }
     }
 }
 
 impl Pulse {
     /// The loop has finished a turn, and will take the next by `due`.
-    pub fn beat(&self, now: Mono, due: Mono, status: &Status) {
-        let wedged_at = match status.lease {
+    pub fn beat(&self, now: Mono, due: Mono, lease: Option<Lease>, ttl: Ttl) {
+        let wedged_at = match lease {
             Some(lease) => fenced_by(lease, due),
-            None => due + status.config.settings().ttl.duration(),
+            None => due + ttl.duration(),
         };
         self.turned_at.store(now.as_nanos(), Relaxed);
         self.wedged_at.store(wedged_at.as_nanos(), Relaxed);

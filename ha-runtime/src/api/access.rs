@@ -95,6 +95,14 @@ impl Policy {
         self.include_members || !self.networks.is_empty() || !self.hosts.is_empty()
     }
 
+    fn allows(&self, address: IpAddr, is_member: bool, members_question: bool) -> bool {
+        if !self.has_allowlist() {
+            return self.trust() == Trust::Credentials || address.is_loopback() || is_member;
+        }
+        self.networks.iter().any(|network| network.contains(&address))
+            || (is_member && (self.include_members || members_question))
+    }
+
     fn check_credentials(&self, caller: Caller, headers: &HeaderMap) -> Result<(), Refusal> {
         // A browser sends what it has been given to any page that asks.
         let from_browser = match self.trust() {
@@ -185,14 +193,8 @@ impl Gate {
             let has = |host| addresses.get(host).is_some_and(|all| all.contains(&address));
             hosts.iter().any(|host| host.parse() == Ok(address) || has(host))
         };
-        if !policy.has_allowlist() {
-            return policy.trust() == Trust::Credentials
-                || address.is_loopback()
-                || among(&self.member_hosts());
-        }
-        policy.networks.iter().any(|network| network.contains(&address))
-            || among(&policy.hosts)
-            || ((policy.include_members || members_question) && among(&self.member_hosts()))
+        let is_member = among(&self.member_hosts());
+        among(&policy.hosts) || policy.allows(address, is_member, members_question)
     }
 
     fn member_hosts(&self) -> BTreeSet<String> {
@@ -224,5 +226,34 @@ impl Gate {
 
     fn addresses(&self) -> MutexGuard<'_, BTreeMap<String, Vec<IpAddr>>> {
         self.addresses.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Credentials;
+
+    const STRANGER: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(192, 0, 2, 1));
+
+    #[test]
+    fn without_credentials_only_loopback_and_members_make_changes() {
+        let config = ApiConfig::new("127.0.0.1:0");
+        let open = Policy::new(&config).unwrap();
+        assert!(!open.allows(STRANGER, false, false) && !open.allows(STRANGER, false, true));
+        assert!(open.allows(STRANGER, true, false));
+        assert!(open.allows("::1".parse().unwrap(), false, false));
+
+        let auth = Some(Credentials::new("user", "password"));
+        assert!(Policy::new(&ApiConfig { auth, ..config }).unwrap().allows(STRANGER, false, false));
+    }
+
+    #[test]
+    fn an_allowlist_never_keeps_members_from_voting() {
+        let allowlist = vec!["198.51.100.0/24".into()];
+        let policy =
+            Policy::new(&ApiConfig { allowlist, ..ApiConfig::new("127.0.0.1:0") }).unwrap();
+        assert!(policy.allows(STRANGER, true, true));
+        assert!(!policy.allows(STRANGER, true, false) && !policy.allows(STRANGER, false, true));
     }
 }

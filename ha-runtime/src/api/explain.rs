@@ -1,6 +1,7 @@
 //! `GET /explain`: who could be promoted, and why the others could not.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Query, State};
@@ -14,6 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use super::routes::{Api, Refusal, Shared, records_of, refuse};
 use super::{Peer, document};
+
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+const MOST_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The body of `GET /explain`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,7 +106,7 @@ pub(super) async fn explain(
         leader: snapshot.status.leader.as_deref().map(Into::into),
         synchronous_mode: mode.into(),
         pause: settings.pause,
-        members: judged.into_iter().map(|(_, candidacy)| candidacy).collect(),
+        members: judged,
     }))
 }
 
@@ -111,7 +115,7 @@ impl Api {
     pub async fn judge(
         &self,
         request: Option<&FailoverRequest>,
-    ) -> Result<Vec<(Verdict, Candidacy)>, Refusal> {
+    ) -> Result<Vec<Candidacy>, Refusal> {
         let answers = self.standings.get(self.ask_everyone()).await;
         if let Some(name) = request.and_then(|request| request.candidate.as_ref())
             && !answers.contains_key(name)
@@ -129,7 +133,7 @@ impl Api {
             let proven =
                 matches!(verdict, Verdict::Eligible(Grounds::WholeLog | Grounds::Quorum { .. }));
             let lacking = log.zip(furthest).map(|(log, end)| log.position.bytes_behind(end));
-            let candidacy = Candidacy {
+            Candidacy {
                 name: name.to_string(),
                 eligible: matches!(verdict, Verdict::Eligible(_)),
                 rule: rule(&verdict).into(),
@@ -138,8 +142,7 @@ impl Api {
                 position: log.map(|log| log.position.0),
                 timeline: log.map(|log| log.timeline).filter(|n| *n != Timeline::NONE).map(|n| n.0),
                 bytes_at_stake: if proven { Some(0) } else { lacking },
-            };
-            (verdict, candidacy)
+            }
         };
         Ok(verdicts.into_iter().map(describe).collect())
     }
@@ -161,9 +164,6 @@ impl Api {
         others.into_iter().chain([(shared.name.clone(), Some(own))]).collect()
     }
 }
-
-const LEAST_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
-const MOST_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
 fn words(verdict: &Verdict) -> (String, Option<&'static str>) {
     match verdict {

@@ -7,7 +7,7 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::StatusCode;
 use dcs_core::RecordName;
-use ha_engine::eligibility::{Reason, Verdict};
+use ha_engine::eligibility::Reason;
 use ha_engine::records::{
     Cluster, FailoverRequest, MemberRole, MemberState, RecordValue, value_of,
 };
@@ -145,29 +145,18 @@ fn check(request: &FailoverRequest, status: &Status) -> Result<(), Refusal> {
 }
 
 /// A member that the request could promote, or why there is none.
-fn forecast(
-    request: &FailoverRequest,
-    mut judged: Vec<(Verdict, Candidacy)>,
-) -> Result<Candidacy, Refusal> {
-    judged.retain(|(_, member)| match &request.candidate {
+fn forecast(request: &FailoverRequest, mut judged: Vec<Candidacy>) -> Result<Candidacy, Refusal> {
+    judged.retain(|member| match &request.candidate {
         Some(named) => **named == member.name,
         None => request.leader.as_deref() != Some(&member.name),
     });
     let mut obstacles = Vec::new();
-    for (verdict, member) in judged {
-        match verdict {
-            // Under writes, standbys trail each other by turns. The leader's stop levels them.
-            Verdict::Eligible(_)
-            | Verdict::Ineligible(
-                Reason::Behind { .. } | Reason::Outranked(_) | Reason::TooFewVotes { .. },
-            ) => return Ok(member),
-            _ => obstacles.push(format!(
-                "{} cannot be promoted: {}; {}",
-                member.name,
-                member.evidence,
-                member.remedy.unwrap_or_default()
-            )),
+    for member in judged {
+        if member.eligible {
+            return Ok(member);
         }
+        let (name, remedy) = (member.name, member.remedy.unwrap_or_default());
+        obstacles.push(format!("{name} cannot be promoted: {}; {remedy}", member.evidence));
     }
     if obstacles.is_empty() {
         obstacles.push("there is no standby to promote".into());

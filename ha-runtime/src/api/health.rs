@@ -142,7 +142,7 @@ impl Health<'_> {
     fn is_lost(&self) -> bool {
         let waited = self.now - self.snapshot.activity_since;
         match self.status.activity {
-            Activity::Blocked(Obstacle::Diverged(_) | Obstacle::ForeignData { .. }) => true,
+            Activity::Blocked(Obstacle::ForeignData { .. }) => true,
             Activity::Connecting(_) => {
                 self.status.store_error.is_none()
                     && waited > self.status.config.settings().ttl.duration() * 2

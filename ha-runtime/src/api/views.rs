@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use ha_engine::records::{Cluster, Member, value_of};
+use ha_engine::records::{Cluster, Member, MemberState, value_of};
 use ha_engine::{Fields, Position, SyncMode, Timeline};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -78,8 +78,7 @@ impl ClusterView {
     pub fn new(scope: &str, cluster: &Cluster, leader: Option<&str>) -> Self {
         let settings = value_of(&cluster.config).map(|config| config.settings());
         let published = value_of(&cluster.status).and_then(|status| status.position);
-        let unreadable =
-            Member { state: ha_engine::records::MemberState::Unknown, ..Member::default() };
+        let unreadable = Member { state: MemberState::Unknown, ..Member::default() };
         let members = cluster.members.iter().map(|(name, member)| {
             let listed = value_of(&cluster.sync).is_some_and(|sync| sync.voters.contains(name));
             let role = match settings.map(|settings| settings.synchronous_mode) {

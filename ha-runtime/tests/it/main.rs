@@ -1,4 +1,5 @@
 //! Tests with real processes and sockets.
 
+mod agent;
 mod guard;
 mod watchdog;

@@ -3,5 +3,5 @@
 mod adoption;
 mod attachment;
 mod fencing;
-mod fixture;
+pub mod fixture;
 mod services;
