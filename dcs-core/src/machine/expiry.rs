@@ -32,7 +32,14 @@ impl Expiry {
             Some(record) if !record.released => {
                 let known = if record_before == Some(record) { self.record } else { Mono::NEVER };
                 let ttl = if bugs::active("own-ttl-for-expiry") { own_ttl } else { record.ttl };
-                known.min(quiet_by(now, ttl, &seen.key))
+                let quiet = quiet_by(now, ttl, &seen.key);
+                // A store restarts a countdown once. If it keeps restarting, the holder is there
+                // and has not noticed its own silence, as after a pause of its machine.
+                if quiet == Mono::NEVER && now >= known + ttl.percent(50) {
+                    quiet
+                } else {
+                    known.min(quiet)
+                }
             }
             _ => Mono::ZERO,
         };

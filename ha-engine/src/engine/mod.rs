@@ -123,6 +123,9 @@ impl Engine {
 
     /// Takes in one event, and returns what to do about it, in order.
     pub fn handle(&mut self, now: Mono, input: Input) -> Vec<Effect> {
+        if now > self.next_deadline() + self.member.out.ttl.percent(50) {
+            self.member.service.agent_stalled(now);
+        }
         self.member.out.begin(now);
         self.absorb(input);
         self.decide();

@@ -159,7 +159,7 @@ impl MemberContext {
             log: sealed.or_else(|| report?.log_end()).filter(|_| !replacing),
             sealed: (sealed.is_some() || bugs::active("vote-before-detach")) && !replacing,
             leads,
-            writable: self.service.may_write() || self.service.last_report().is_none(),
+            writable: self.service.may_write() || !self.service.is_known(),
             promised: self.questions.promisee(now).is_some(),
             unfit,
             failover_priority: self.tags.failover_priority,

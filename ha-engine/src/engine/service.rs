@@ -27,6 +27,8 @@ pub(super) struct Service {
     failure: Option<Failure>,
     /// It was made a primary or seen as one, and has not been seen to stop.
     may_write: bool,
+    /// Since this agent began, it has been seen as a primary, a standby or stopped.
+    known: bool,
     /// Its log ends here for good, until it is told to stream or is promoted.
     sealed: Option<LogEnd>,
 }
@@ -88,6 +90,16 @@ impl Service {
 
     pub fn may_write(&self) -> bool {
         self.may_write
+    }
+
+    /// Until it is, a service that is failing or starting may be a primary that no guard watches.
+    pub fn is_known(&self) -> bool {
+        self.known
+    }
+
+    /// Time in which the agent itself stood still says nothing against the service.
+    pub fn agent_stalled(&mut self, now: Mono) {
+        self.doubted_since = self.doubted_since.map(|_| now);
     }
 
     /// Notes that a former primary is a standby, with no promotion of ours outstanding.
@@ -164,7 +176,7 @@ impl Service {
             Failure { action: label(&action), cause, count, retry_at }
         });
         if matches!(action, Action::Stop(_)) && result.is_ok() {
-            self.may_write = false;
+            (self.may_write, self.known) = (false, true);
             self.doubted_since = None;
         }
         self.finished = Some((action, result));
@@ -178,6 +190,8 @@ impl Service {
         if !matches!(report.condition, Condition::Failing { .. }) {
             self.doubted_since = None;
         }
+        let unclear = matches!(report.condition, Condition::Failing { .. } | Condition::Starting);
+        self.known |= !unclear || report.upstream.is_some();
         if self.acting.is_none() {
             let read_only = report.condition != Condition::Primary;
             match report.condition {

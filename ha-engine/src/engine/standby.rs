@@ -23,6 +23,8 @@ pub(super) struct Standby {
     copied: bool,
     /// Since when it has been waiting for the service to start or to stream.
     waiting_since: Option<Mono>,
+    /// The leader's timeline, once the exact end of the log has been found to fit it.
+    fits: Option<Timeline>,
     /// What the running action is for.
     doing: Option<Activity>,
 }
@@ -30,7 +32,7 @@ pub(super) struct Standby {
 impl Standby {
     pub fn step(&mut self, cx: &mut MemberContext) -> Turn {
         let report = cx.service.last_report().cloned();
-        let unknown = cx.service.may_write() || report.is_none();
+        let unknown = cx.service.may_write() || !cx.service.is_known();
         cx.intent = if unknown { Intent::Watch } else { Intent::Release };
         if !unknown {
             cx.guard.wanted = None;
@@ -78,7 +80,7 @@ impl Standby {
     fn tend(&mut self, cx: &mut MemberContext, leader: Option<&Upstream>) -> Activity {
         if let Some((Action::Clone { .. } | Action::Rewind { .. }, result)) = cx.service.finished()
         {
-            self.copied = result.is_ok();
+            (self.copied, self.fits) = (result.is_ok(), None);
             self.diverged.take_if(|_| result.is_ok());
         }
         if is_copying_from_the_departed(cx, leader) {
@@ -205,6 +207,9 @@ impl Standby {
         match cx.stream_source(leader) {
             None if running && report.upstream.is_some() => self.act(cx, Action::Detach, idle),
             None => idle,
+            Some(source) if running && self.must_find_log_end(cx, report, leader) => {
+                self.act(cx, Action::Detach, Activity::Connecting(source.name))
+            }
             Some(Source { name, conn_url }) if report.upstream.as_ref() == Some(&conn_url) => {
                 match (running, report.streaming) {
                     (false, _) => idle,
@@ -217,6 +222,25 @@ impl Standby {
                 self.act(cx, Action::Follow { upstream }, activity)
             }
         }
+    }
+
+    /// A restarted standby reports too little, which can hide that it has diverged. Only sealing
+    /// tells, and one that is already connecting first gets some time to prove the point by streaming.
+    fn must_find_log_end(
+        &mut self,
+        cx: &mut MemberContext,
+        report: &Report,
+        leader: &Upstream,
+    ) -> bool {
+        let timeline = leader.member.timeline;
+        if cx.service.sealed().is_some() {
+            self.fits = Some(timeline);
+        }
+        if report.timeline == timeline || report.streaming || self.fits == Some(timeline) {
+            return false;
+        }
+        let tried = |since| cx.out.due(since + cx.out.ttl.percent(25));
+        report.upstream.is_none() || self.waiting_since.is_some_and(tried)
     }
 
     fn act(&mut self, cx: &mut MemberContext, action: Action, purpose: Activity) -> Activity {

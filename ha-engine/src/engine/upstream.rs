@@ -66,8 +66,8 @@ impl MemberContext {
     /// Whether the service's log fits the leader's.
     pub(super) fn rejoin(&self, report: &Report, leader: &Member) -> Rejoin {
         let own = Lineage { timeline: report.timeline, forks: &report.history };
-        let judge =
-            |forks| rejoin(own, report.position, Lineage { timeline: leader.timeline, forks });
+        let position = report.position.max(self.service.sealed().map(|log| log.position));
+        let judge = |forks| rejoin(own, position, Lineage { timeline: leader.timeline, forks });
         if let Some(forks) = &leader.forks {
             return judge(forks);
         }

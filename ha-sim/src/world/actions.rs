@@ -193,6 +193,7 @@ impl World {
         let service = &mut host.service;
         (service.run, service.process) = (Run::Recovering, process);
         (service.upstream, service.sealed) = (upstream, false);
+        service.pending.clear();
         if host.conditions.crash_loop {
             let life = self.rng.u64(10 * MS..self.ttl / 2);
             self.after(life, Event::Crash(member, process));
@@ -215,10 +216,14 @@ impl World {
             return;
         }
         let change = host.service.pending.remove(index).change;
+        let stops = matches!(change, Change::Stop(_)) && host.service.run != Run::Down;
         let result = self.second_half(member, change);
         if self.running(member).is_some_and(|running| running.serial == serial) {
             self.end_action(member, result);
         } else {
+            if stops {
+                self.fail_action(member, "the service exited");
+            }
             self.service_changed(member);
         }
     }

@@ -1,5 +1,7 @@
 //! How faults begin and end.
 
+use std::time::Duration;
+
 use ha_engine::{Command, Input};
 
 use super::calls::Watched;
@@ -7,7 +9,7 @@ use super::clock::MS;
 use super::service::Run;
 use super::{Serial, World};
 use crate::fault::variant_name;
-use crate::{Fault, Member, Members, Note};
+use crate::{Fault, Member, Members, Note, StoreKind};
 
 pub struct Active {
     pub serial: Serial,
@@ -187,7 +189,10 @@ impl World {
         host.clock.set_rate(self.now, new.drift, new.vm_paused);
         host.service.frozen &= new.service_frozen;
         if new.vm_paused {
-            host.stale_until = Some(local);
+            // Keep-alives leave no trace, so others take a while to see that they have resumed.
+            let unseen =
+                if self.blueprint.store == StoreKind::Etcd { 2 * self.longest_ttl } else { 0 };
+            host.stale_until = Some(local + Duration::from_nanos(unseen));
         }
 
         if new.off || new.agent_killed {

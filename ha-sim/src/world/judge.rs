@@ -79,7 +79,8 @@ impl World {
     pub(super) fn excuse_blind_start(&mut self) {
         if self.store.is_lock_deleted() {
             for member in self.members() {
-                self.hosts[member].stale_until = Some(self.local_time(member));
+                let until = Some(self.local_time(member)).max(self.hosts[member].stale_until);
+                self.hosts[member].stale_until = until;
             }
         }
     }
@@ -130,9 +131,10 @@ impl World {
             return self.judge.writers.remove(member);
         }
         self.judge.writers.add(member);
-        if let Some(log) =
-            self.hosts[member].service.log().filter(|_| !self.is_stale_writer(member))
-        {
+        let claim = value_of(&self.store.cluster.sync).and_then(|record| record.claim.as_ref());
+        let overtaken =
+            self.is_stale_writer(member) && claim.is_some_and(|it| *it.member != *member.name());
+        if let Some(log) = self.hosts[member].service.log().filter(|_| !overtaken) {
             self.judge.last_primary = Some((member, log.branch));
             self.require_protected(member, log);
         }
