@@ -5,6 +5,7 @@ pub mod consul;
 pub mod contenders;
 pub mod elections;
 pub mod etcd;
+mod frozen_thread;
 pub mod kubernetes;
 mod ports;
 pub mod postgres;
@@ -15,6 +16,7 @@ mod wait;
 pub mod zookeeper;
 
 pub use certs::{Certs, Identity};
+pub use frozen_thread::FrozenThread;
 pub use ports::{free_addr, free_port};
 pub use process::{Host, Launch, Process};
 pub use programs::{output, program, tools_dir};
