@@ -1,0 +1,5 @@
+//! The lock and the stores, without PostgreSQL.
+
+pub mod calls;
+pub mod handover;
+pub mod locks;
