@@ -1,4 +1,7 @@
-//! Runs ha-engine on tokio, with an HTTP API and fencing.
+#![doc = include_str!("../README.md")]
+//!
+//! Start with [`Resource`] and [`Agent`]. [`api`] has the HTTP settings and a client; [`guard`] and
+//! [`watchdog`] are the fencing layers.
 
 pub mod api;
 pub mod guard;
@@ -26,3 +29,7 @@ fn describe(error: &dyn std::error::Error) -> String {
     }
     text
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/resource.md")]
+struct Manual;

@@ -178,6 +178,7 @@ impl Driver {
         self.last_id += 1;
         let id = Id(self.last_id);
         match request {
+            Request::Ask(_, reply) if reply.is_closed() => None,
             Request::Ask(question, reply) => {
                 self.askers.retain(|_, asker| !asker.is_closed());
                 self.askers.insert(id, reply);

@@ -186,7 +186,9 @@ async fn successor(api: &Api, old: Option<&Name>) -> Result<Name, Refusal> {
     };
     let turned_down = |status: &Status| {
         let request = status.cluster.as_ref().and_then(|cluster| value_of(&cluster.failover));
-        request.is_some_and(FailoverRequest::is_empty) && status.leader.as_ref() == old
+        request.is_none_or(FailoverRequest::is_empty)
+            && status.leader.as_ref() == old
+            && status.store_error.is_none()
     };
     loop {
         let news = api.agent.wait_for(|status| winner(status).is_some() || turned_down(status));
