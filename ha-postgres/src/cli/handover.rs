@@ -1,0 +1,108 @@
+//! `switchover` and `failover`.
+
+use std::io::{self, BufRead, Read, Write};
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use ha_runtime::api::{Candidacy, ClientError, Handover};
+use serde_json::json;
+
+use super::table::size;
+use super::{Cluster, Common, explain, tell};
+
+#[derive(Args)]
+pub struct Switchover {
+    #[command(flatten)]
+    pub common: Common,
+    /// The standby to promote [default: the best]
+    #[arg(long, value_name = "MEMBER")]
+    candidate: Option<String>,
+    /// Refuse unless this member leads
+    #[arg(long, alias = "primary", value_name = "MEMBER")]
+    leader: Option<String>,
+    /// Do it later, at a time such as 2030-01-01T10:00:00+00:00
+    #[arg(long, value_name = "TIME")]
+    scheduled: Option<String>,
+    /// Cancel the scheduled switchover
+    #[arg(long, conflicts_with_all = ["candidate", "leader", "scheduled"])]
+    cancel: bool,
+    /// A switchover asks nothing, but scripts pass this to both commands
+    #[arg(short = 'y', long = "yes", alias = "force", hide = true)]
+    _yes: bool,
+}
+
+impl Switchover {
+    pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
+        let leader = self.leader.clone().or(cluster.leader.clone());
+        ensure!(self.cancel || leader.is_some(), "there is no leader to hand over; see `explain`");
+        let (candidate, scheduled_at) = (self.candidate.clone(), self.scheduled.clone());
+        let to = Handover { leader, candidate, scheduled_at, old_primary_is_down: false };
+        let request = async |url: &str| match self.cancel {
+            true => cluster.client.cancel_switchover(url).await,
+            false => cluster.client.switchover(url, &to).await,
+        };
+        let said = cluster.ask(to.leader.as_deref(), ClientError::is_unreachable, request).await?;
+        self.common.output.print(&json!({"ok": true, "message": said}), &said)
+    }
+}
+
+#[derive(Args)]
+pub struct Failover {
+    #[command(flatten)]
+    pub common: Common,
+    /// The standby to promote
+    #[arg(long, value_name = "MEMBER")]
+    candidate: String,
+    /// Accept the loss without being asked
+    #[arg(short, long, alias = "force")]
+    yes: bool,
+    /// Vouch that the old primary is down. If it is not, there will be two
+    #[arg(long)]
+    old_primary_is_down: bool,
+}
+
+impl Failover {
+    pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
+        let (name, old_primary_is_down) = (self.candidate.as_str(), self.old_primary_is_down);
+        ensure!(cluster.leader.as_deref() != Some(name), "{name} is the leader already");
+        let judged = explain::fetch(cluster, Some(name), old_primary_is_down).await?.members;
+        let candidate = judged.iter().find(|member| member.name == name);
+        let candidate = candidate.with_context(|| format!("{name} is no member; see `list`"))?;
+        if !candidate.eligible {
+            let remedy = candidate.remedy.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
+            bail!("{name} cannot be promoted: {}{remedy}", candidate.evidence);
+        }
+        tell(at_stake(candidate));
+        if old_primary_is_down {
+            tell("You vouch that the old primary is down. If it is not, there will be two.");
+        }
+        ensure!(self.yes || agrees(name)?, "nothing was changed; answer y, or pass --yes");
+
+        let to =
+            Handover { candidate: Some(name.into()), old_primary_is_down, ..Handover::default() };
+        let request = async |url: &str| cluster.client.failover(url, &to).await;
+        let said = cluster.ask(Some(name), ClientError::is_unreachable, request).await?;
+        self.common
+            .output
+            .print(&json!({"ok": true, "message": said, "candidate": candidate}), &said)
+    }
+}
+
+fn at_stake(Candidacy { name, evidence, bytes_at_stake, .. }: &Candidacy) -> String {
+    let lacks = match bytes_at_stake {
+        Some(0) => "none".into(),
+        Some(bytes) => size(*bytes),
+        None => "an unknown amount".into(),
+    };
+    format!(
+        "{name} can be promoted: {evidence}.\nIt lacks {lacks} of the WAL that is known of. Commits \
+         that it lacks will be lost, and a primary that cannot be reached may have made more."
+    )
+}
+
+fn agrees(name: &str) -> io::Result<bool> {
+    write!(io::stderr(), "Fail over to {name}? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().lock().take(80).read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}

@@ -1,0 +1,93 @@
+//! Everything that a member needs, checked before anything is started.
+
+use dcs_core::layout;
+use ha_engine::budget::FencingOrder;
+use ha_engine::{Config, Fields, Tags};
+use ha_postgres::postgres::{self, PostgresSettings, SettingError};
+use ha_runtime::api::ApiConfig;
+use ha_runtime::watchdog::WatchdogConfig;
+use serde_json::Value;
+
+use super::problem::{Problem, join};
+use super::{Document, Invalid, api};
+use crate::logging::LogConfig;
+use crate::store::StoreConfig;
+
+const DCS: &str = "bootstrap.dcs";
+/// Shared settings that only Patroni's members act on.
+const PATRONI_TIMINGS: [&str; 2] = ["loop_wait", "retry_timeout"];
+
+pub struct MemberConfig {
+    pub scope: String,
+    pub name: String,
+    pub store: StoreConfig,
+    pub api: ApiConfig,
+    pub tags: Tags,
+    pub watchdog: WatchdogConfig,
+    pub log: LogConfig,
+    pub postgres: PostgresSettings,
+    /// The shared settings of a cluster that this member creates.
+    pub new_cluster: Config,
+}
+
+impl MemberConfig {
+    pub(super) fn read(document: &Document) -> Result<Self, Invalid> {
+        let (local, bootstrap) = (document.value("postgresql"), document.value("bootstrap"));
+        let scope = document.required("scope")?;
+        let old_name = local["name"].as_str().map(Into::into);
+        let name = document.required("name").or_else(|missing| old_name.ok_or(missing))?;
+        layout::check_member_name(&name).map_err(|cause| Invalid::new("name", cause))?;
+        let api = api::read(document)?;
+        if api.listen.is_empty() {
+            return Err(Invalid::missing("restapi.listen"));
+        }
+        api.check().map_err(|cause| Invalid::new("restapi", cause))?;
+        let tags = Tags::try_from(document.section::<Fields>("tags")?);
+        Ok(Self {
+            store: StoreConfig::read(document, &scope)?,
+            tags: tags.map_err(|cause| Invalid::new(join("tags", cause.key), cause))?,
+            watchdog: document.section("watchdog")?,
+            log: LogConfig::read(document)?,
+            new_cluster: new_cluster(&bootstrap["dcs"])?,
+            postgres: PostgresSettings::new(&name, &scope, local, bootstrap).map_err(within(""))?,
+            scope,
+            name,
+            api,
+        })
+    }
+}
+
+fn within(section: &str) -> impl Fn(SettingError) -> Invalid {
+    move |error| Invalid::new(join(section, &error.path), error.cause)
+}
+
+fn new_cluster(dcs: &Value) -> Result<Config, Invalid> {
+    let mut fields = match dcs {
+        Value::Object(fields) => fields.clone(),
+        Value::Null => Fields::new(),
+        _ => return Err(Invalid::new(DCS, "it must be a section of `key: value` lines")),
+    };
+    postgres::check_config(&fields).map_err(within(DCS))?;
+    postgres::add_new_cluster_defaults(&mut fields);
+    let config = Config::for_new_cluster(fields);
+    let config = config.map_err(|cause| Invalid::new(join(DCS, cause.key), cause))?;
+    let order = FencingOrder::of(config.settings().ttl).check();
+    order.map(|()| config).map_err(|cause| Invalid::new(join(DCS, "ttl"), cause))
+}
+
+/// The keys in `postgresql` and `bootstrap` that nothing reads.
+pub(super) fn unknown_keys(document: &Document) -> Vec<Problem> {
+    let (local, bootstrap) = (document.value("postgresql"), document.value("bootstrap"));
+    let problem =
+        |path: &str, known: &[&str]| Problem::unknown_key(document.typed.locate(path), path, known);
+    let local = postgres::unknown_local_keys(local, bootstrap);
+    let mut problems: Vec<_> = local.iter().map(|key| problem(&key.path, &key.known)).collect();
+    if let Some(dcs) = bootstrap["dcs"].as_object() {
+        let known = [&Config::KEYS[..], &postgres::DYNAMIC_KEYS[..], &PATRONI_TIMINGS].concat();
+        let top = dcs.keys().filter(|key| !known.contains(&key.as_str()));
+        problems.extend(top.map(|key| problem(&join(DCS, key), &known)));
+        let inner = postgres::unknown_dynamic_keys(dcs);
+        problems.extend(inner.iter().map(|key| problem(&join(DCS, &key.path), &key.known)));
+    }
+    problems
+}
