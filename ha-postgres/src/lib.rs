@@ -1,1 +1,3 @@
 //! Automatic failover for PostgreSQL, compatible with Patroni.
+
+pub mod postgres;

@@ -1,0 +1,135 @@
+//! Filling the data directory from another member.
+
+use ha_engine::{Condition, Report, Source};
+
+use super::address::Address;
+use super::data_dir::{Contents, Work};
+use super::error::{Error, Result};
+use super::files::{self, blocking};
+use super::server::{Context, Server};
+use super::settings::Script;
+use super::start::STANDBY_SIGNAL;
+
+impl Server {
+    pub async fn copy(&self, source: &Source, discard: bool) -> Result<()> {
+        let context = self.context();
+        let address = Address::from_url(&source.conn_url)?;
+        let _pin = self.pin(Report::new(Condition::Empty));
+        self.stop_unfinished().await?;
+        let mut outcome = Err(Error::Refused("postgresql.create_replica_methods is empty".into()));
+        for (name, script) in &context.options.methods {
+            if let Err(error) = &outcome
+                && context.options.methods.first().is_some_and(|(first, _)| first != name)
+            {
+                tracing::warn!("trying {name} next: {error}");
+            }
+            if script.is_none() && name != "basebackup" {
+                outcome = Err(Error::Refused(format!("postgresql.{name}.command is required")));
+                continue;
+            }
+            if script.as_ref().is_some_and(|script| script.keep_data) {
+                let data = context.data();
+                blocking(move || data.begin(Work::Filling)).await?;
+            } else {
+                self.make_room(discard).await?;
+            }
+            outcome = self.copy_by(&context, name, script.as_ref(), &address).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    async fn copy_by(
+        &self,
+        context: &Context,
+        name: &str,
+        script: Option<&Script>,
+        source: &Address,
+    ) -> Result<()> {
+        let settings = &context.settings;
+        let conninfo = source.conninfo(&settings.replication, &[("connect_timeout", "10".into())]);
+        let program = match script {
+            Some(script) if script.no_params => context.script(name, &script.command),
+            Some(script) => context.script(name, &script.command).args(&script.flags).args([
+                format!("--scope={}", settings.scope),
+                "--role=replica".into(),
+                format!("--datadir={}", settings.data_dir.display()),
+                format!("--connstring={conninfo}"),
+            ]),
+            None => context
+                .tool("pg_basebackup")
+                .data_dir(&settings.data_dir)
+                .args([
+                    "--wal-method=stream",
+                    "--checkpoint=fast",
+                    "--no-password",
+                    "--progress",
+                    "--no-manifest",
+                ])
+                .arg(format!("--dbname={conninfo}"))
+                .args(&context.options.basebackup)
+                .untranslated()
+                .logged(),
+        };
+        program.password_of(&settings.replication).run().await?;
+        let (data, owner) = (context.data(), settings.owner);
+        blocking(move || {
+            if !data.has_control_file()? {
+                return Err(Error::Refused(format!(
+                    "the method left no data in {}",
+                    data.path.display()
+                )));
+            }
+            // A snapshot's pid file is that of its source.
+            files::remove(&data.path.join("postmaster.pid"))?;
+            owner.write_durably(&data.path.join(STANDBY_SIGNAL), b"")
+        })
+        .await?;
+        self.finish_filling().await
+    }
+
+    /// Stops the server of a bootstrap that an earlier agent did not finish, and refuses any other.
+    pub async fn stop_unfinished(&self) -> Result<()> {
+        let data = self.context().data();
+        let is_own = self.guard.status().service.is_some_and(|service| !service.adopted);
+        if is_own && blocking(move || data.unfinished()).await?.is_some() {
+            self.halt().await?;
+        }
+        self.finish_shutdown().await
+    }
+
+    /// Leaves the data directory empty and marked as unfinished. What was in it is deleted only if it
+    /// is known to be worthless or `discard` says so, and is otherwise moved aside.
+    pub async fn make_room(&self, discard: bool) -> Result<()> {
+        let context = self.context();
+        let data = context.data();
+        let is_unused = self.stopped_report().await.is_ok_and(|report| report.unused);
+        let is_own = self.memory().owns_leftovers;
+        blocking(move || {
+            let may_delete = match data.contents()? {
+                Contents::Nothing => return data.begin(Work::Filling),
+                Contents::Foreign => return Err(Error::NotPostgres(data.path)),
+                Contents::Postgres => is_unused,
+                // Someone may have restored a backup here since the marker was left.
+                Contents::Unfinished(Work::Filling) => is_own || !data.has_control_file()?,
+                Contents::Unfinished(Work::Rewinding) => context.options.remove_on_rewind_failure,
+            };
+            if discard || may_delete {
+                data.wipe()
+            } else {
+                data.move_aside().and_then(|()| data.begin(Work::Filling))
+            }
+        })
+        .await?;
+        self.memory().owns_leftovers = true;
+        Ok(())
+    }
+
+    pub async fn finish_filling(&self) -> Result<()> {
+        let data = self.context().data();
+        self.memory().owns_leftovers = false;
+        blocking(move || data.finish()).await
+    }
+}

@@ -1,0 +1,264 @@
+//! The report: from a look at a running server, or from the files of a stopped one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ha_engine::{Condition, Fields, Name, Replica, Report, SyncRule};
+use serde_json::json;
+use tokio_postgres::error::SqlState;
+
+use super::control::{self, Control, State};
+use super::data_dir::Contents;
+use super::error::{Error, Result};
+use super::files;
+use super::names::application_name;
+use super::observation::Look;
+use super::run::{Enforcement, Line, Run};
+use super::server::Server;
+use super::sync_setting;
+
+/// How long after its connections close a dying server may take to be reported gone.
+const EXIT_DELAY: Duration = Duration::from_millis(250);
+
+impl Server {
+    pub async fn probe(&self) -> Report {
+        let pinned = self.memory().pinned.clone();
+        let report = match pinned {
+            Some(report) => report,
+            None => {
+                let report =
+                    self.examine().await.unwrap_or_else(|error| Report::new(failing(error)));
+                // An action that began meanwhile may have been seen half done.
+                self.memory().pinned.clone().unwrap_or(report)
+            }
+        };
+        let context = self.context();
+        let mut member_fields = Fields::clone(&report.member_fields);
+        member_fields.extend(
+            context.settings.proxy.as_ref().map(|proxy| ("proxy_url".into(), json!(proxy.url()))),
+        );
+        let can_rewind = context.options.use_pg_rewind || context.options.remove_on_divergence;
+        Report { can_rewind, member_fields: Arc::new(member_fields), ..report }
+    }
+
+    async fn examine(&self) -> Result<Report> {
+        let data = self.context().data();
+        if self.known_run().is_none() && self.on_disk(move || data.unfinished()).await?.is_some() {
+            return Ok(Report::new(Condition::Empty));
+        }
+        let Some(run) = self.find_run().await? else { return self.stopped_report().await };
+        let (trouble, is_shut_down) = {
+            let state = run.state();
+            (
+                state.postmaster_trouble.clone().or(state.disk_trouble.clone()),
+                state.shut_down_at.is_some(),
+            )
+        };
+        if is_shut_down {
+            return self.stopped_report().await;
+        }
+        if let Some(cause) = trouble {
+            return Ok(self.last_report(&run, failing(cause)));
+        }
+        let error = match self.look(&run, Line::Probe).await {
+            Ok(look) => return Ok(self.record(&run, look)),
+            Err(error) => error,
+        };
+        let code = if let Error::Sql(error) = &error { error.code() } else { None };
+        if code == Some(&SqlState::TOO_MANY_CONNECTIONS) {
+            return self.crowded_report(&run).await;
+        }
+        if matches!(error, Error::NotReady) || code == Some(&SqlState::CANNOT_CONNECT_NOW) {
+            self.expecting.notify_one();
+            return self.starting_report(&run).await;
+        }
+        match tokio::time::timeout(EXIT_DELAY, self.guard.exited()).await {
+            Ok(Ok(_)) => self.stopped_report().await,
+            _ => Ok(self.last_report(&run, failing(error))),
+        }
+    }
+
+    fn record(&self, run: &Run, look: Arc<Look>) -> Report {
+        let before = run.state().seen.replace(look.clone());
+        if before.is_none_or(|before| before.seen.loaded != look.seen.loaded) {
+            self.upkeep.notify_one();
+        }
+        self.running_report(run, &look)
+    }
+
+    fn running_report(&self, run: &Run, look: &Look) -> Report {
+        let mut fields = Fields::new();
+        let pending = run.state().pending_restart.0.clone();
+        if !pending.is_empty() {
+            fields.insert("pending_restart".into(), json!(true));
+            fields.insert("pending_restart_reason".into(), json!(pending));
+        }
+        if look.lacks_checkpoint() {
+            fields.insert("checkpoint_after_promote".into(), json!(false));
+        }
+        let report = Report {
+            identity: run.facts.get().map(|facts| facts.identity.to_string().into()),
+            timeline: look.lineage.timeline,
+            history: look.lineage.forks.as_slice().into(),
+            position: Some(look.position),
+            member_fields: Arc::new(fields),
+            ..Report::new(Condition::Primary)
+        };
+        if let Some(standby) = look.standby() {
+            return Report {
+                condition: Condition::Standby,
+                sealed: look.sealed,
+                replayed: standby.replayed,
+                upstream: self.upstream_of(run, standby).map(|upstream| upstream.conn_url),
+                streaming: standby.is_streaming(),
+                ..report
+            };
+        }
+        let member = self.member_names();
+        let mut replicas = BTreeMap::new();
+        for sender in
+            look.seen.senders.iter().filter(|sender| sender.state.as_deref() == Some("streaming"))
+        {
+            if let Some(flushed) = sender.flushed {
+                // A standby that reconnects leaves its old sender behind for a while.
+                let most = replicas.entry(member(&sender.application_name)).or_insert(flushed);
+                *most = flushed.max(*most);
+            }
+        }
+        let rule = sync_setting::parse(&look.seen.sync);
+        let rule =
+            SyncRule { standbys: rule.standbys.iter().map(|name| member(name)).collect(), ..rule };
+        Report {
+            sync: if look.enforcement == Enforcement::Unproven {
+                SyncRule::default()
+            } else {
+                rule
+            },
+            replicas: replicas
+                .into_iter()
+                .map(|(name, flushed)| Replica { name, flushed })
+                .collect(),
+            status_fields: Arc::new(self.slot_fields(look)),
+            ..report
+        }
+    }
+
+    /// From an application name to the member that uses it. PostgreSQL compares them ignoring case.
+    fn member_names(&self) -> impl Fn(&str) -> Name {
+        let waited_for = self.memory().waited_for.clone();
+        let heard_of = self.status().map(|status| status.peers.clone()).unwrap_or_default();
+        let names =
+            waited_for.into_iter().chain(heard_of.into_keys()).chain(self.peers().into_keys());
+        let names: BTreeMap<_, _> = names.map(|name| (application_name(&name), name)).collect();
+        move |used| {
+            let alike = || {
+                names.iter().find(|(its, _)| its.eq_ignore_ascii_case(used)).map(|(_, name)| name)
+            };
+            names.get(used).or_else(alike).cloned().unwrap_or_else(|| used.into())
+        }
+    }
+
+    /// What was last seen, without any claim that it still holds.
+    fn last_report(&self, run: &Run, condition: Condition) -> Report {
+        let seen = run.state().seen.clone();
+        let last =
+            seen.map_or(Report::new(Condition::Starting), |look| self.running_report(run, &look));
+        Report { condition, sealed: false, streaming: false, replicas: Vec::new(), ..last }
+    }
+
+    /// A server that has no connection left for the agent is alive.
+    async fn crowded_report(&self, run: &Run) -> Result<Report> {
+        let signal = self.context().settings.data_dir.join(super::start::STANDBY_SIGNAL);
+        let is_standby = self.on_disk(move || files::exists(&signal)).await?;
+        let condition = if is_standby { Condition::Standby } else { Condition::Primary };
+        Ok(Report { condition, ..self.starting_report(run).await? })
+    }
+
+    async fn starting_report(&self, run: &Run) -> Result<Report> {
+        let context = self.context();
+        let (file, wal) = (context.settings.data_dir.join(control::FILE), context.wal());
+        let (bytes, latest) =
+            self.on_disk(move || Ok::<_, Error>((files::read(&file)?, wal.latest()?))).await?;
+        let upstream = match run.state().plan.as_ref().map(|plan| &plan.role) {
+            Some(super::conf::Role::Following(upstream)) => Some(upstream.conn_url.clone()),
+            _ => None,
+        };
+        Ok(Report {
+            identity: bytes
+                .as_deref()
+                .and_then(control::identity)
+                .map(|identity| identity.to_string().into()),
+            timeline: latest.timeline,
+            history: latest.forks.into(),
+            position: None,
+            replayed: None,
+            upstream,
+            ..self.last_report(run, Condition::Starting)
+        })
+    }
+
+    pub async fn stopped_report(&self) -> Result<Report> {
+        let context = self.context();
+        let data = context.data();
+        let keeps_data = context
+            .options
+            .methods
+            .iter()
+            .flat_map(|(_, script)| script)
+            .any(|script| script.keep_data);
+        match self.on_disk(move || data.contents()).await? {
+            Contents::Foreign if !keeps_data => {
+                return Err(Error::NotPostgres(context.settings.data_dir.clone()));
+            }
+            Contents::Nothing | Contents::Unfinished(_) | Contents::Foreign => {
+                return Ok(Report::new(Condition::Empty));
+            }
+            Contents::Postgres => {}
+        }
+        let control = self.control().await?;
+        self.on_disk(move || {
+            let (data, wal) = (context.data(), context.wal());
+            // A base backup has the control file of a primary in production.
+            let was_primary = control.state != State::Recovery && !data.is_backup()?;
+            let mut lineage = wal.latest()?;
+            let is_clean = was_primary && control.state == State::ShutDown;
+            if is_clean || control.timeline > lineage.timeline {
+                lineage = wal.lineage(control.timeline)?;
+            }
+            let end = || wal.record_end(control.timeline, control.checkpoint, control.geometry);
+            let position = is_clean.then(end).flatten();
+            Ok(Report {
+                identity: Some(control.identity.to_string().into()),
+                unused: data.is_unused(&control)?,
+                timeline: lineage.timeline,
+                history: lineage.forks.into(),
+                position,
+                sealed: position.is_some(),
+                ..Report::new(Condition::Stopped { was_primary })
+            })
+        })
+        .await
+    }
+
+    /// Runs `pg_controldata` only if the file has changed.
+    pub async fn control(&self) -> Result<Control> {
+        let context = self.context();
+        let file = context.settings.data_dir.join(control::FILE);
+        let bytes = self.on_disk(move || super::error::At::at(std::fs::read(&file), &file)).await?;
+        if let Some((_, control)) =
+            self.memory().control.as_ref().filter(|(known, _)| *known == bytes)
+        {
+            return Ok(control.clone());
+        }
+        let program =
+            context.tool("pg_controldata").data_dir(&context.settings.data_dir).untranslated();
+        let control = Control::parse(&program.run().await?)?;
+        self.memory().control = Some((bytes, control.clone()));
+        Ok(control)
+    }
+}
+
+fn failing(cause: impl ToString) -> Condition {
+    Condition::Failing { cause: cause.to_string().into() }
+}
