@@ -160,8 +160,10 @@ fn roles(context: &Context) -> String {
     let settings = &context.settings;
     let role = |login: &Login, abilities: &str| {
         let name = escape_identifier(&login.username);
+        // With `exit_on_error`, not even an exception handler survives an error.
+        let text = postgres_protocol::escape::escape_literal(&name);
         let create =
-            format!("BEGIN CREATE ROLE {name}; EXCEPTION WHEN duplicate_object THEN NULL; END");
+            format!("BEGIN IF to_regrole({text}) IS NULL THEN CREATE ROLE {name}; END IF; END");
         let password = login
             .password
             .iter()
