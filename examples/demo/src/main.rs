@@ -26,7 +26,7 @@ struct Member {
 
 impl Member {
     async fn start(name: &'static str, store: &MemoryStore, services: &Services) -> Result<Self> {
-        // Asynchronous, so that a standby can lag; without failsafe, so that losing the store is fatal.
+        // Asynchronous, so that lag matters; no failsafe, so that losing the store ends a term.
         let settings = Settings {
             ttl: Ttl::from_secs(TTL_SECONDS)?,
             synchronous_mode: SyncMode::Off,

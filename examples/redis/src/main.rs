@@ -1,4 +1,4 @@
-//! Automatic failover for a Redis primary and its replicas. See the README for what it cannot promise.
+//! Automatic failover for a Redis primary and its replicas. The README has its limits.
 
 mod server;
 

@@ -91,7 +91,7 @@ impl Resource for Redis {
     async fn probe(&self) -> Report {
         let info = self.info().await;
         match (self.guard.status().service, info) {
-            // Never `Empty`: a replica copies its primary by itself, and undoes what it has too much.
+            // Never `Empty`: a replica copies its primary by itself, over any data.
             (None, _) => Report::new(Condition::Stopped { was_primary: false }),
             (_, Ok(info)) => report(&info),
             (_, Err(cause)) => Report::new(Condition::Failing { cause: cause.to_string().into() }),

@@ -137,7 +137,7 @@ impl Driver {
 
         // Unbiased, so that a flood of one kind cannot hide another.
         tokio::select! {
-            Some(joined) = self.tasks.0.join_next() => joined.ok().map(|event| self.take_event(event)),
+            Some(joined) = self.tasks.0.join_next() => Some(self.take_event(joined.ok()?)),
             Some(request) = self.inbox.recv() => self.take_request(request),
             input = self.store.woken() => Some(input),
             input = self.fence.next() => Some(input),

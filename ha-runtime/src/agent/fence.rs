@@ -14,12 +14,15 @@ use crate::api::FencingLayers;
 use crate::guard::{Event, Guard, GuardError};
 use crate::watchdog::Watchdog;
 
+/// A request to the guard, and how it went.
+type Answer = (Option<Lease>, Result<(), GuardError>);
+
 pub(super) struct Fence {
     guard: Option<Guard>,
     events: Option<broadcast::Receiver<Event>>,
     watchdog: Watchdog,
     queued: VecDeque<Option<Lease>>,
-    call: Option<BoxFuture<'static, (Option<Lease>, Result<(), GuardError>)>>,
+    call: Option<BoxFuture<'static, Answer>>,
     /// The lease that the guard has confirmed, and that the watchdog is fed under.
     pub armed: Option<Lease>,
     /// What the engine was last told.
@@ -57,12 +60,13 @@ impl Fence {
             self.call =
                 self.queued.pop_front().map(|lease| tell(self.guard.clone(), lease).boxed());
         }
+        let event = self.events.as_mut().map(broadcast::Receiver::recv);
         tokio::select! {
             (lease, result) = or_never(self.call.as_mut()) => {
                 self.call = None;
                 self.answered(lease, result)
             }
-            event = or_never(self.events.as_mut().map(broadcast::Receiver::recv)) => self.heard(event),
+            event = or_never(event) => self.heard(event),
         }
     }
 
@@ -140,10 +144,7 @@ impl Fence {
     }
 }
 
-async fn tell(
-    guard: Option<Guard>,
-    lease: Option<Lease>,
-) -> (Option<Lease>, Result<(), GuardError>) {
+async fn tell(guard: Option<Guard>, lease: Option<Lease>) -> Answer {
     let result = match (guard, lease) {
         (Some(guard), Some(lease)) => guard.arm(lease).await,
         (Some(guard), None) => guard.disarm().await,

@@ -21,7 +21,7 @@ use crate::Handle;
 pub(crate) struct Policy {
     /// For the engine's questions.
     pub loop_client: Client,
-    /// For the API's own. Its connections live on the API's thread, so the loop must not share them.
+    /// For the API's own. Its connections live on the API's thread, out of the loop's way.
     pub(super) api_client: Client,
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) extra_headers: HeaderMap,

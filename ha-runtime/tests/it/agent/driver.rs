@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use dcs_core::memory::Fault;
 use dcs_core::{ClusterStore, RecordName};
 use ha_engine::records::{self, MemberState};
-use ha_engine::{Activity, SyncMode};
-use ha_runtime::Fencing;
+use ha_engine::{Activity, CommandError, SyncMode};
+use ha_runtime::{Agent, AgentConfig, Fencing};
 use reqwest::Method;
 use serde_json::json;
 
-use super::fixture::{Cluster, assert_says};
+use super::fixture::Cluster;
 
 #[tokio::test]
 async fn a_quorum_failover_takes_votes_over_http_and_keeps_the_acknowledged_write() {
@@ -56,19 +56,22 @@ async fn a_shutdown_hands_over_leaves_the_entry_saying_stopped_and_closes_the_po
     a.agent.shutdown().await.unwrap();
 }
 
-#[tokio::test]
+// With a second worker, nothing but the driver keeps the stop from overtaking.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_stop_begins_only_when_the_interrupted_action_is_gone() {
     let cluster = Cluster::new(SyncMode::Off);
     let a = cluster.start("a").await;
     a.leads().await;
-    let service = cluster.service("b");
+    let (service, store) = (cluster.service("b"), cluster.store.client());
     service.clone_hangs.store(true, SeqCst);
-    let b = cluster.start_with("b", service, Fencing::AgentOnly, |agent| agent).await;
-    b.until("clone", |_| b.service.count("clone") == 1).await;
-    assert_says(b.post("/reinitialize", json!({})).await, 503, "clone already in progress");
-    assert_eq!(b.code("/liveness").await, 200);
-    b.agent.shutdown().await.unwrap();
-    assert_eq!(b.service.calls(), ["clone", "clone dropped", "stop"]);
+    let config = AgentConfig::new("test", "b", "b", cluster.api.clone());
+    let b = Agent::new(config, store.clone(), store, service.clone(), Fencing::AgentOnly);
+    let b = b.start().await.unwrap();
+    let cloning = b.wait_for(|_| service.count("clone") == 1);
+    tokio::time::timeout(testkit::PATIENCE, cloning).await.unwrap();
+    assert_eq!(b.reinitialize(false, false).await, Err(CommandError::Busy("clone")));
+    b.shutdown().await.unwrap();
+    assert_eq!(service.calls(), ["clone", "clone dropped", "stop"]);
 }
 
 #[tokio::test]

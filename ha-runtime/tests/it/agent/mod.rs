@@ -5,6 +5,7 @@ mod driver;
 mod fencing;
 mod fixture;
 mod health;
+mod hostile;
 mod limits;
 mod operations;
 mod service;
