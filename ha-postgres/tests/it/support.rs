@@ -88,3 +88,19 @@ pub fn report(what: impl Display, time: Duration) {
         (test.name().unwrap_or_default(), load.split(' ').next().unwrap_or_default());
     println!("measured: {test}: {what}: {time:.3?} (load {load})");
 }
+
+/// Waits until `probe` succeeds.
+#[track_caller]
+pub fn soon<T>(what: &str, probe: impl FnMut() -> Result<T>) -> T {
+    wait_until(what, PATIENCE, probe).unwrap()
+}
+
+/// Waits until the member's server answers `query` with `wanted`.
+#[track_caller]
+pub fn wait_for_answer(member: &Member, query: &str, wanted: &str) {
+    soon(query, || {
+        let answer = member.sql(query)?;
+        ensure!(answer == wanted, "{} answers {answer:?}, not {wanted:?}", member.name);
+        Ok(())
+    });
+}
