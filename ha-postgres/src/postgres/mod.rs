@@ -14,6 +14,8 @@ mod health;
 mod hooks;
 mod names;
 mod observation;
+#[cfg(test)]
+mod parser_tests;
 mod postmaster;
 mod probe;
 mod program;

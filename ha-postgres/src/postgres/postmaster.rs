@@ -23,6 +23,8 @@ pub enum Phase {
 pub struct PidFile {
     pub pid: u32,
     pub phase: Phase,
+    /// Names the shared memory, which the postmaster replaces after each crash of a child.
+    pub memory: String,
     port: u16,
     socket_dir: String,
     first_host: String,
@@ -46,6 +48,7 @@ impl PidFile {
         Some(Self {
             pid: line(0).parse().ok()?,
             phase,
+            memory: line(6).to_owned(),
             port: line(3).parse().unwrap_or(0),
             socket_dir,
             first_host,
@@ -73,11 +76,14 @@ impl PidFile {
 }
 
 /// The postmaster that runs in `data_dir`. Its pid file may be stale, or a copy of another's.
-pub fn find(data_dir: &Path) -> Result<Option<ProcessId>> {
+pub fn find(data_dir: &Path, program: &Path) -> Result<Option<ProcessId>> {
     let Some(PidFile { pid, .. }) = PidFile::read(data_dir)? else { return Ok(None) };
     let Ok(process) = ProcessId::of(pid) else { return Ok(None) };
     let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-    if !["postgres", "postmaster"].contains(&name.trim()) {
+    // The kernel keeps only the first 15 bytes of a name.
+    let own = program.file_name().unwrap_or_default().to_string_lossy();
+    let is_own = !name.trim().is_empty() && own.starts_with(name.trim());
+    if !is_own && !["postgres", "postmaster"].contains(&name.trim()) {
         return Ok(None);
     }
     let link = format!("/proc/{pid}/cwd");

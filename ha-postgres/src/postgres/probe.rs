@@ -14,12 +14,15 @@ use super::error::{Error, Result};
 use super::files;
 use super::names::application_name;
 use super::observation::Look;
+use super::postmaster::PidFile;
 use super::run::{Enforcement, Line, Run};
 use super::server::Server;
 use super::sync_setting;
 
 /// How long after its connections close a dying server may take to be reported gone.
 const EXIT_DELAY: Duration = Duration::from_millis(250);
+/// The first of these may be the memory from before the crash, so two prove nothing.
+const CRASH_LOOP: usize = 3;
 
 impl Server {
     pub async fn probe(&self) -> Report {
@@ -71,7 +74,11 @@ impl Server {
         }
         if matches!(error, Error::NotReady) || code == Some(&SqlState::CANNOT_CONNECT_NOW) {
             self.expecting.notify_one();
-            return self.starting_report(&run).await;
+            let report = self.starting_report(&run).await?;
+            return Ok(match self.keeps_crashing(&run).await? {
+                true => Report { condition: failing("its recovery keeps crashing"), ..report },
+                false => report,
+            });
         }
         match tokio::time::timeout(EXIT_DELAY, self.guard.exited()).await {
             Ok(Ok(_)) => self.stopped_report().await,
@@ -79,7 +86,20 @@ impl Server {
         }
     }
 
+    /// On a full disk the postmaster stays, and begins its crash recovery again and again.
+    async fn keeps_crashing(&self, run: &Run) -> Result<bool> {
+        let data_dir = self.context().settings.data_dir.clone();
+        let file = self.on_disk(move || PidFile::read(&data_dir)).await?;
+        let seen = &mut run.state().recoveries;
+        if seen.len() < CRASH_LOOP {
+            let own = file.filter(|file| file.pid == run.process.pid());
+            seen.extend(own.map(|file| file.memory).filter(|memory| !memory.is_empty()));
+        }
+        Ok(seen.len() == CRASH_LOOP)
+    }
+
     fn record(&self, run: &Run, look: Arc<Look>) -> Report {
+        run.state().recoveries.clear();
         let before = run.state().seen.replace(look.clone());
         if before.is_none_or(|before| before.seen.loaded != look.seen.loaded) {
             self.upkeep.notify_one();

@@ -1,7 +1,7 @@
 //! Runs PostgreSQL's tools and the user's scripts.
 
 use std::collections::VecDeque;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -38,6 +38,15 @@ impl Drop for Group {
     }
 }
 
+/// The agent's own environment variables, some of which hold passwords.
+pub fn private_variables() -> impl Iterator<Item = OsString> {
+    let prefixes = ["PATRONI_", "NOTIFY_SOCKET", "WATCHDOG_"];
+    let names = std::env::vars_os().map(|(name, _)| name);
+    names.filter(move |name| {
+        prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+    })
+}
+
 fn group_of(child: &Child) -> Option<Pid> {
     Pid::from_raw(child.id()?.try_into().ok()?)
 }
@@ -45,7 +54,10 @@ fn group_of(child: &Child) -> Option<Pid> {
 impl Program {
     fn new(name: &str, program: impl AsRef<OsStr>, owner: Owner) -> Self {
         let mut command = Command::new(program);
-        command.process_group(0).env_remove("NOTIFY_SOCKET");
+        command.process_group(0);
+        for name in private_variables() {
+            command.env_remove(name);
+        }
         if let Owner(Some((uid, gid))) = owner {
             command.uid(uid).gid(gid).current_dir("/");
         }

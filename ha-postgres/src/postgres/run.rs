@@ -1,5 +1,6 @@
 //! One postmaster, from its start or adoption to its exit.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
@@ -42,6 +43,8 @@ pub struct State {
     pub seen: Option<Arc<Look>>,
     /// The parameters that wait for a restart, and the configuration's load time when that was so.
     pub pending_restart: (Fields, String),
+    /// Each [`PidFile::memory`] that was seen since the server last took connections.
+    pub recoveries: BTreeSet<String>,
     pub postmaster_trouble: Option<String>,
     pub disk_trouble: Option<String>,
     /// When the shutdown checkpoint was seen written, with the postmaster still there.
@@ -95,10 +98,13 @@ impl Server {
             return Ok(Some(run));
         }
         self.memory().run = None;
-        let data_dir = self.context().settings.data_dir.clone();
+        let context = self.context();
+        let find = move || {
+            postmaster::find(&context.settings.data_dir, &context.options.program("postgres"))
+        };
         let service = match self.guard.status().service {
             Some(service) => service,
-            None => match self.on_disk(move || postmaster::find(&data_dir)).await? {
+            None => match self.on_disk(find).await? {
                 Some(process) => {
                     let service = self.guard.adopt(process).await?;
                     tracing::info!("adopted the running PostgreSQL, process {}", process.pid());

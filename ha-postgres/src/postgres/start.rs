@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ha_engine::records::MemberState;
 use ha_engine::{Condition, Source, SyncRule, Timeline};
 use ha_runtime::guard::ServiceCommand;
 
@@ -10,6 +11,7 @@ use super::conf::{self, Plan, Role};
 use super::error::{Error, Result};
 use super::files::{self, Owner, blocking};
 use super::postmaster::Phase;
+use super::program::private_variables;
 use super::run::{Enforcement, Line, Run, State};
 use super::server::{Context, Pace, Server};
 use super::settings::parameters::{self, Parameters};
@@ -40,9 +42,7 @@ impl Server {
         }
         self.expecting.notify_one();
         let was_demoted = was_primary
-            && self.status().is_some_and(|status| {
-                status.member.state != ha_engine::records::MemberState::Restarting
-            });
+            && self.status().is_some_and(|status| status.member.state != MemberState::Restarting);
         self.call_back(if was_demoted { "on_role_change" } else { "on_start" }, false).await;
         Ok(())
     }
@@ -176,9 +176,7 @@ fn command(context: &Context, parameters: &Parameters) -> ServiceCommand {
         .args(flags)
         .current_dir("/")
         .env_remove("PGPASSWORD");
-    for (name, _) in
-        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("PATRONI_"))
-    {
+    for name in private_variables() {
         command = command.env_remove(name);
     }
     match context.settings.owner {

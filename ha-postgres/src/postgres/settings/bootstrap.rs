@@ -37,10 +37,12 @@ impl Bootstrap {
                 keep_existing_recovery_conf: method.key(keep).switch()?.unwrap_or(false),
             })
         });
-        let reserved =
-            ["pgdata", "username", "pwfile", "pwprompt", "no-sync", "nosync", "sync-only"];
+        let reserved = ["pgdata", "username", "pwfile", "pwprompt", "sync-only"];
+        let mut initdb = section.key("initdb").flags_except(&reserved)?;
+        // A cluster's first data must survive a power cut like any later commit.
+        initdb.retain(|flag| flag != "--no-sync" && flag != "--nosync");
         Ok(Self {
-            initdb: section.key("initdb").flags_except(&reserved)?,
+            initdb,
             custom: custom.transpose()?,
             pg_hba: section.key("pg_hba").lines()?,
             post_bootstrap: section

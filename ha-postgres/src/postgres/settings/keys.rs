@@ -8,15 +8,17 @@ use super::login::Login;
 use super::options::{CALLBACKS, Options, method_names};
 use super::section::Section;
 
-const LOCAL_ONLY: [&str; 10] = [
+const LOCAL_ONLY: [&str; 12] = [
     "authentication",
     "config_dir",
     "connect_address",
     "data_dir",
     "database",
     "listen",
+    "name",
     "pgpass",
     "proxy_address",
+    "scope",
     "use_unix_socket",
     "use_unix_socket_repl",
 ];

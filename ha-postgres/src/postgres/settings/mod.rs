@@ -63,6 +63,10 @@ impl PostgresSettings {
         Options::parse(&section)?;
         parameters::refuse_standby_names(&section)?;
         section.key("use_unix_socket_repl").switch()?;
+        let old_logins = ["superuser", "replication", "pg_rewind"].map(|key| section.key(key));
+        if let Some(login) = old_logins.iter().find(|login| login.is_set()) {
+            return Err(login.error("is an old layout: move it under postgresql.authentication"));
+        }
 
         let database = section.key("database").text()?.unwrap_or_else(|| "postgres".into());
         let listen = section.key("listen");

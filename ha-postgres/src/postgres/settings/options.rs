@@ -53,6 +53,8 @@ pub struct Options {
     pub pg_ident: Option<Vec<String>>,
     pub custom_conf: Option<PathBuf>,
     pub bin_dir: Option<PathBuf>,
+    /// Other names for PostgreSQL's programs.
+    pub bin_name: BTreeMap<String, String>,
     pub pg_ctl_timeout: Duration,
     pub use_slots: bool,
     pub use_pg_rewind: bool,
@@ -67,10 +69,11 @@ pub struct Options {
 }
 
 impl Options {
-    pub const KEYS: [&str; 17] = [
+    pub const KEYS: [&str; 18] = [
         "basebackup",
         "before_stop",
         "bin_dir",
+        "bin_name",
         "callbacks",
         "create_replica_method",
         "create_replica_methods",
@@ -95,6 +98,10 @@ impl Options {
         for name in CALLBACKS {
             callbacks
                 .extend(section.key("callbacks").key(name).command()?.map(|words| (name, words)));
+        }
+        let mut bin_name = BTreeMap::new();
+        for (usual, name) in section.key("bin_name").entries()? {
+            bin_name.extend(name.text()?.map(|name| (usual.to_owned(), name)));
         }
         let mut methods = Vec::new();
         for name in method_names(section)? {
@@ -121,6 +128,7 @@ impl Options {
             use_pg_rewind: switch("use_pg_rewind", false)?,
             remove_on_rewind_failure: switch("remove_data_directory_on_rewind_failure", false)?,
             remove_on_divergence: switch("remove_data_directory_on_diverged_timelines", false)?,
+            bin_name,
             callbacks,
             pre_promote: section.key("pre_promote").command()?,
             before_stop: section.key("before_stop").command()?,
@@ -144,7 +152,10 @@ impl Options {
 
     /// One of PostgreSQL's programs.
     pub fn program(&self, name: &str) -> PathBuf {
-        self.bin_dir.clone().unwrap_or_default().join(name)
+        self.bin_dir
+            .clone()
+            .unwrap_or_default()
+            .join(self.bin_name.get(name).map_or(name, String::as_str))
     }
 
     pub fn restore_command(&self) -> Option<&String> {
