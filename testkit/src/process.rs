@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{LazyLock, mpsc};
@@ -102,7 +101,10 @@ impl Launch {
 
     /// Each wrapper replaces itself with the next, so the child's id is the program's.
     fn start(&self) -> Result<Child> {
-        let mut command = self.host.command("setpriv")?;
+        // Linux shares the CPU among sessions, and each PostgreSQL process has its own. In the
+        // test's session, all other servers together would get the share of one of those.
+        let mut command = self.host.command("setsid")?;
+        command.arg(program("setpriv")?);
         if let Some(user) = &self.user {
             command.args(["--reuid", user, "--regid", user, "--init-groups"]);
         }
@@ -112,7 +114,7 @@ impl Launch {
         }
         let log = File::options().create(true).append(true).open(&self.log);
         let log = log.with_context(|| format!("cannot open {}", self.log.display()))?;
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         spawn_from_lasting_thread(command).with_context(|| format!("cannot start {:?}", self.argv))
     }
 }
