@@ -7,6 +7,7 @@ pub mod elections;
 pub mod etcd;
 mod frozen_thread;
 pub mod kubernetes;
+pub mod network;
 mod ports;
 pub mod postgres;
 mod process;

@@ -1,0 +1,98 @@
+//! Whether agents and guards leak memory or descriptors.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::fs;
+
+use anyhow::{Result, ensure};
+use testkit::postgres::Member;
+
+/// How far a floor may rise. Roles differ, and allocators warm up.
+const ALLOWED: Footprint = Footprint { heap_kib: 3 * 1024, descriptors: 8 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Footprint {
+    heap_kib: usize,
+    descriptors: usize,
+}
+
+impl Footprint {
+    fn of(pid: u32) -> Option<Self> {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let heap = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count();
+        Some(Self { heap_kib: heap.split_whitespace().next()?.parse().ok()?, descriptors })
+    }
+
+    fn floor(samples: &[Self]) -> Option<Self> {
+        Some(Self {
+            heap_kib: samples.iter().map(|sample| sample.heap_kib).min()?,
+            descriptors: samples.iter().map(|sample| sample.descriptors).min()?,
+        })
+    }
+}
+
+impl Display for Footprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} KiB and {} descriptors", self.heap_kib, self.descriptors)
+    }
+}
+
+/// The floors of the first and of the last third of a life. A leak raises the floor, and a
+/// passing peak does not.
+fn floors(samples: &[Footprint]) -> Option<(Footprint, Footprint)> {
+    let third = samples.len() / 3;
+    Footprint::floor(&samples[..third]).zip(Footprint::floor(&samples[samples.len() - third..]))
+}
+
+/// The samples of each process, by its role, member and id.
+#[derive(Debug, Default)]
+pub struct Footprints(BTreeMap<(&'static str, String, u32), Vec<Footprint>>);
+
+impl Footprints {
+    pub fn sample(&mut self, members: &[Member]) {
+        for member in members {
+            for (role, pid) in [("agent", member.agent_pid()), ("guard", member.guard_pid())] {
+                let Ok(pid) = pid else { continue };
+                let samples = self.0.entry((role, member.name.clone(), pid)).or_default();
+                samples.extend(Footprint::of(pid));
+            }
+        }
+    }
+
+    pub fn check_flat(&self) -> Result<()> {
+        // In a shorter life, one sample at a busy moment would be the floor.
+        for ((role, member, _), samples) in self.0.iter().filter(|(_, life)| life.len() >= 9) {
+            let Some((first, last)) = floors(samples) else { continue };
+            let flat = last.heap_kib <= first.heap_kib + ALLOWED.heap_kib
+                && last.descriptors <= first.descriptors + ALLOWED.descriptors;
+            ensure!(flat, "the {role} of {member} grew from {first} to {last}");
+        }
+        Ok(())
+    }
+
+    pub fn oldest_agent(&self) -> String {
+        let agents = self.0.iter().filter(|((role, ..), _)| *role == "agent");
+        let life = agents.map(|(_, life)| life.as_slice()).max_by_key(|life| life.len());
+        match floors(life.unwrap_or_default()) {
+            Some((first, last)) => format!("{first} at first, {last} at last"),
+            None => "too few samples".into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(descriptors: impl Fn(usize) -> usize) -> Result<()> {
+        let life = (0..30).map(|n| Footprint { heap_kib: 2000, descriptors: descriptors(n) });
+        Footprints([(("agent", "pg-1".into(), 1), life.collect())].into()).check_flat()
+    }
+
+    #[test]
+    fn a_steady_rise_is_a_leak_and_a_peak_is_not() {
+        assert!(check(|n| 20 + n / 2).unwrap_err().to_string().contains("grew"));
+        check(|n| if n == 29 { 200 } else { 20 }).unwrap();
+    }
+}
