@@ -45,7 +45,11 @@ impl Server {
             Some(restore) => self.restore(context, restore).await?,
             None => {
                 let initdb = context.tool("initdb").data_dir(&settings.data_dir).args(&how.initdb);
-                initdb.arg(format!("--username={}", settings.superuser.username)).run().await?;
+                initdb
+                    .writing_to(&settings.data_dir)
+                    .arg(format!("--username={}", settings.superuser.username))
+                    .run()
+                    .await?;
             }
         }
         let (owner, dirs) =
@@ -86,6 +90,7 @@ impl Server {
             context
                 .script("post_bootstrap", command)
                 .arg(conninfo)
+                .writing_to(&settings.data_dir)
                 .password_of(&settings.superuser)
                 .run()
                 .await?;
@@ -105,7 +110,7 @@ impl Server {
             ];
             program = program.args(place).args(&script.flags);
         }
-        program.run().await?;
+        program.writing_to(&settings.data_dir).run().await?;
 
         let mut overrides = restore.recovery_conf.clone();
         let (data, owner, recovers) = (context.data(), settings.owner, !overrides.is_empty());

@@ -6,7 +6,8 @@ use super::address::Address;
 use super::data_dir::{Contents, Work};
 use super::error::{Error, Result};
 use super::files::{self, blocking};
-use super::server::{Context, Server};
+use super::program::kill_writers;
+use super::server::{Context, Pace, Server};
 use super::settings::Script;
 use super::start::STANDBY_SIGNAL;
 
@@ -73,7 +74,7 @@ impl Server {
                 .untranslated()
                 .logged(),
         };
-        program.password_of(&settings.replication).run().await?;
+        program.writing_to(&settings.data_dir).password_of(&settings.replication).run().await?;
         let (data, owner) = (context.data(), settings.owner);
         blocking(move || {
             if !data.has_control_file()? {
@@ -90,12 +91,18 @@ impl Server {
         self.finish_filling().await
     }
 
-    /// Stops the server of a bootstrap that an earlier agent did not finish, and refuses any other.
+    /// Ends what an earlier agent left at work on unfinished data, and refuses any other server.
     pub async fn stop_unfinished(&self) -> Result<()> {
-        let data = self.context().data();
-        let is_own = self.guard.status().service.is_some_and(|service| !service.adopted);
-        if is_own && blocking(move || data.unfinished()).await?.is_some() {
-            self.halt().await?;
+        let (data, dir) = (self.context().data(), self.context().settings.data_dir.clone());
+        if blocking(move || data.unfinished()).await?.is_some() {
+            if self.guard.status().service.is_some_and(|service| !service.adopted) {
+                self.halt().await?;
+            }
+            let (pace, kill) = (Pace::new(), move || kill_writers(&dir));
+            while blocking(kill.clone()).await {
+                pace.pause_within(self.context().ttl(), "an earlier agent's programs to end")
+                    .await?;
+            }
         }
         self.finish_shutdown().await
     }

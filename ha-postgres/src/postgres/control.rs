@@ -42,6 +42,7 @@ pub struct Control {
     pub identity: u64,
     pub state: State,
     pub checkpoint: Position,
+    pub checkpoint_timeline: Timeline,
     /// The latest timeline that the data files have seen.
     pub timeline: Timeline,
     pub geometry: Geometry,
@@ -70,6 +71,7 @@ impl Control {
                 identity: fields.get("Database system identifier")?.parse().ok()?,
                 state,
                 checkpoint: parse_lsn(fields.get("Latest checkpoint location")?).ok()?,
+                checkpoint_timeline: Timeline(number(timelines[0])?),
                 timeline: Timeline(number(timelines[0])?.max(number(timelines[1])?)),
                 geometry: Geometry::new(page.into(), segment.into())?,
                 limits: LIMITS

@@ -71,7 +71,8 @@ impl Server {
     async fn next_check(&self) -> (Arc<Run>, Arc<Context>) {
         loop {
             sleep((self.context().ttl() / 4).min(Duration::from_millis(2500))).await;
-            if let Some(run) = self.known_run() {
+            // An action's own server is nobody else's concern, and its files must hold still.
+            if let Some(run) = self.known_run().filter(|_| self.memory().pinned.is_none()) {
                 return (run, self.context());
             }
         }

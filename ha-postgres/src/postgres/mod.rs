@@ -1,6 +1,7 @@
 //! PostgreSQL 14 to 18 as a [`Resource`], in the file layout that Patroni uses.
 
 mod address;
+mod archive;
 mod bootstrap;
 mod clone;
 mod conf;

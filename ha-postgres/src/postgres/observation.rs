@@ -54,6 +54,7 @@ const OBSERVATION: &str = "SELECT json_build_object(
 
 /// The startup process has run out of log and is waiting to look for more.
 const IDLE: &str = "RecoveryRetrieveRetryInterval";
+const PAUSED: &str = "RecoveryPause";
 /// It may be about to get more, by settings that it has not replaced yet.
 const FETCHING: [&str; 3] = ["RecoveryWalStream", "WalReceiverExit", "RestoreCommand"];
 
@@ -174,8 +175,12 @@ impl Standby {
     /// that has been replayed, which is also when a receiver is first started.
     fn knows_its_end(&self) -> bool {
         let wait = self.startup().and_then(|startup| startup.wait.as_deref());
-        wait == Some(IDLE)
-            || (self.received > self.replayed && wait.is_some_and(|wait| !FETCHING.contains(&wait)))
+        let has_backlog = self.received > self.replayed;
+        match wait {
+            Some(IDLE) => true,
+            Some(PAUSED) => self.received >= self.replayed,
+            wait => has_backlog && wait.is_some_and(|wait| !FETCHING.contains(&wait)),
+        }
     }
 }
 
@@ -245,11 +250,7 @@ impl Server {
             if sealed {
                 state.sealed_at = Some(position);
             }
-            let enforcement = if is_current || state.enforcement == Enforcement::Unproven {
-                state.enforcement
-            } else {
-                Enforcement::Assumed
-            };
+            let enforcement = state.enforcement;
             return Ok(Arc::new(Look { seen, position, lineage, sealed, enforcement }));
         }
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
@@ -15,6 +15,7 @@ use super::error::{Error, Result};
 use super::files::{Owner, blocking};
 use super::settings::Login;
 
+const WRITING_TO: &str = "HA_POSTGRES_WRITING_TO";
 const LINES_KEPT: usize = 100;
 const LINES_IN_ERROR: usize = 6;
 const LONGEST_LINE: u64 = 4096;
@@ -45,6 +46,17 @@ pub fn private_variables() -> impl Iterator<Item = OsString> {
     names.filter(move |name| {
         prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
     })
+}
+
+/// Kills the programs that are still filling `data_dir`, and says whether there were any.
+pub fn kill_writers(data_dir: &Path) -> bool {
+    let tag = [WRITING_TO.as_bytes(), b"=", data_dir.as_os_str().as_encoded_bytes()].concat();
+    let writers = std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let environment = std::fs::read(entry.path().join("environ")).ok()?;
+        environment.split(|byte| *byte == 0).any(|variable| variable == tag).then_some(pid)
+    });
+    writers.filter(|&pid| kill_process(pid, Signal::KILL).is_ok()).count() > 0
 }
 
 fn group_of(child: &Child) -> Option<Pid> {
@@ -91,6 +103,16 @@ impl Program {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
         self
+    }
+
+    pub fn current_dir(mut self, dir: &Path) -> Self {
+        self.command.current_dir(dir);
+        self
+    }
+
+    /// Lets [`kill_writers`] find it and its children, should they outlive the agent.
+    pub fn writing_to(self, data_dir: &Path) -> Self {
+        self.env(WRITING_TO, data_dir)
     }
 
     /// For a program whose output is read.

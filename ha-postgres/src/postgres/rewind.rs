@@ -1,21 +1,21 @@
 //! Bringing a diverged server back to its leader's history.
 
-use std::fs::File;
 use std::sync::Arc;
 
-use ha_engine::{Condition, Fork, Report, Source, Timeline};
+use ha_engine::{Condition, Report, Source, Timeline};
 
 use super::address::Address;
+use super::archive::{archive_backlog, set_aside};
 use super::bootstrap::single_user;
 use super::conf::{Plan, Role};
 use super::connection::Connection;
-use super::control::State;
+use super::control::{Control, State};
 use super::data_dir::Work;
-use super::error::{At, Error, Result};
+use super::error::{Error, Result};
 use super::files::{self, blocking};
 use super::server::{Context, Pace, Server};
 use super::start::{RECOVERY_SIGNAL, STANDBY_SIGNAL, config_file_flag};
-use super::wal::{Geometry, Lineage, history_name};
+use super::wal::{Lineage, history_name};
 
 /// The checkpoint that ends a recovery would otherwise remove log that `pg_rewind` has to read.
 const KEEP_ALL_LOG: [(&str, &str); 1] = [("wal_keep_size", "2147483647")];
@@ -65,31 +65,39 @@ impl Server {
 
     /// Replays all the log on the disk and stops cleanly, for `pg_rewind` to see where it ends.
     async fn recover(&self, context: &Arc<Context>, was_primary: bool) -> Result<Lineage> {
-        let overrides =
-            KEEP_ALL_LOG.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-        let mut plan = Plan { overrides, ..Plan::standby(Role::Detached, context.mode()) };
         if !was_primary {
             // A standby must not write a checkpoint of its own, as a single-user backend would.
+            let mut plan = keeping_all_log(context);
             plan.overrides.insert("recovery_min_apply_delay".into(), "0".into());
             let run = self.launch_standby(plan, None).await?;
             let sealed = self.await_sealed(&run, context.options.pg_ctl_timeout).await;
             self.retire().await?;
-            return Ok(sealed?.lineage.clone());
-        }
-        if self.control().await?.state != State::ShutDown {
-            self.write_files(&plan).await?;
-            let data = context.data();
-            blocking(move || {
-                [STANDBY_SIGNAL, RECOVERY_SIGNAL]
-                    .iter()
-                    .try_for_each(|name| files::remove(&data.path.join(name)))
-            })
-            .await?;
-            let keep = KEEP_ALL_LOG.map(|(name, value)| format!("--{name}={value}"));
-            single_user(context, &keep.each_ref().map(String::as_str), "template1").run().await?;
+            // One that never opens to readers has still recorded how far it came.
+            if !matches!(sealed, Err(Error::TimedOut(_))) {
+                return Ok(sealed?.lineage.clone());
+            }
+        } else if self.control().await?.state != State::ShutDown {
+            self.recover_as_primary(context).await?;
         }
         let (timeline, wal) = (self.control().await?.timeline, context.wal());
         blocking(move || wal.lineage(timeline)).await
+    }
+
+    /// Ends the log with a checkpoint of this server's own.
+    async fn recover_as_primary(&self, context: &Context) -> Result<()> {
+        self.write_files(&keeping_all_log(context)).await?;
+        let data = context.data();
+        blocking(move || {
+            [STANDBY_SIGNAL, RECOVERY_SIGNAL]
+                .iter()
+                .try_for_each(|name| files::remove(&data.path.join(name)))
+        })
+        .await?;
+        let keep = KEEP_ALL_LOG.map(|(name, value)| format!("--{name}={value}"));
+        single_user(context, &keep.each_ref().map(String::as_str), "template1")
+            .run()
+            .await
+            .map(drop)
     }
 
     async fn undo(
@@ -108,7 +116,10 @@ impl Server {
                 own.timeline
             )));
         }
-        let geometry = self.control().await?.geometry;
+        if let Err(error) = archive_backlog(context).await {
+            tracing::warn!("the archive may lack some of this server's log: {error}");
+        }
+        let Control { geometry, checkpoint_timeline, .. } = self.control().await?;
         let shared = context.clone();
         let major = blocking(move || {
             let (data, wal) = (shared.data(), shared.wal());
@@ -122,6 +133,17 @@ impl Server {
             data.major_version()
         })
         .await?;
+
+        let (data, owner) = (context.data(), settings.owner);
+        let marking = data.clone();
+        let begin = move || marking.begin(Work::Rewinding);
+        // Before 16, `pg_rewind` takes the last checkpoint's timeline for the log's, and a primary
+        // can be lost before its first. With one added, the log is no longer a true copy of anyone's.
+        let adds_checkpoint = major < 16 && checkpoint_timeline < own.timeline;
+        if adds_checkpoint {
+            blocking(begin.clone()).await?;
+            self.recover_as_primary(context).await?;
+        }
 
         let conninfo = source.conninfo(&settings.rewind, &[("connect_timeout", "10".into())]);
         let mut program =
@@ -137,16 +159,17 @@ impl Server {
                 .arg("--restore-target-wal")
                 .args((major >= 15).then(|| config_file_flag(context)));
         }
-        let (data, owner) = (context.data(), settings.owner);
-        let marking = data.clone();
-        blocking(move || marking.begin(Work::Rewinding)).await?;
+        blocking(begin).await?;
         let mut has_begun = false;
         let outcome = program
+            .writing_to(&settings.data_dir)
             .password_of(&settings.rewind)
             .run_with(|line| has_begun |= line.contains(POINT_OF_NO_RETURN))
             .await;
         let is_intact = match &outcome {
-            Ok(_) | Err(Error::Launch { .. }) => true,
+            Ok(_) => true,
+            Err(_) if adds_checkpoint => false,
+            Err(Error::Launch { .. }) => true,
             Err(Error::Program { status, .. }) => !has_begun && status.code().is_some(),
             Err(_) => false,
         };
@@ -160,6 +183,11 @@ impl Server {
         }
         outcome.map(drop)
     }
+}
+
+fn keeping_all_log(context: &Context) -> Plan {
+    let overrides = KEEP_ALL_LOG.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+    Plan { overrides, ..Plan::standby(Role::Detached, context.mode()) }
 }
 
 /// The source's history, once it has a checkpoint on its timeline. Before that `pg_rewind` would
@@ -189,28 +217,4 @@ async fn lineage_of(context: &Context, source: &Address) -> Result<Lineage> {
     let file = format!("pg_wal/{}", history_name(timeline));
     let row = connection.query_one("SELECT pg_read_binary_file($1)", &[&file]).await?;
     Lineage::parse(timeline, row.try_get(0)?)
-}
-
-/// Copies the log that the rewind will destroy, with the commits that only this server has.
-fn set_aside(context: &Context, own: Timeline, parting: Fork, geometry: Geometry) -> Result<()> {
-    let (wal, owner) = (context.wal(), context.settings.owner);
-    let (mut segments, _) = wal.list()?;
-    segments.retain(|segment| {
-        segment.timeline >= parting.ended && segment.reaches(parting.at, geometry)
-    });
-    if segments.is_empty() {
-        return Ok(());
-    }
-    let all = context.data().make_beside(".diverged", |dir| owner.create_dir(dir))?;
-    let dir = all.join(format!("timeline-{own}-from-{:016X}", parting.at.0));
-    owner.create_dir(&dir)?;
-    for segment in segments {
-        let path = dir.join(segment.path.file_name().unwrap_or_default());
-        let (mut from, mut to) =
-            (File::open(&segment.path).at(&segment.path)?, owner.create(&path)?);
-        std::io::copy(&mut from, &mut to).and_then(|_| to.sync_all()).at(&path)?;
-    }
-    [&dir, &all].into_iter().try_for_each(|dir| files::sync(dir))?;
-    tracing::warn!("the log that the leader lacks is kept in {}", dir.display());
-    Ok(())
 }

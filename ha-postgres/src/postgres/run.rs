@@ -51,6 +51,12 @@ pub struct State {
     pub shut_down_at: Option<Instant>,
 }
 
+impl State {
+    pub fn note_proof(&mut self) {
+        (self.enforcement, self.epoch) = (Enforcement::Proven, self.epoch + 1);
+    }
+}
+
 /// Each is a connection that is kept open, so that a failover waits for no login.
 #[derive(Clone, Copy)]
 pub enum Line {

@@ -30,13 +30,25 @@ pub struct Context {
     pub config: Arc<Config>,
     pub options: Options,
     pub slots: SlotPolicy,
+    /// How often an operator has asked for a reload.
+    pub reloads: u64,
 }
 
 impl Context {
-    fn new(settings: PostgresSettings, config: Arc<Config>) -> Result<Self, SettingError> {
+    fn new(
+        settings: PostgresSettings,
+        config: Arc<Config>,
+        reloads: u64,
+    ) -> Result<Self, SettingError> {
         let dynamic = config.document().get("postgresql").unwrap_or(&Value::Null);
         let options = Options::merge(dynamic, &settings.section.0)?;
-        Ok(Self { slots: SlotPolicy::parse(config.document())?, settings, config, options })
+        Ok(Self {
+            slots: SlotPolicy::parse(config.document())?,
+            settings,
+            config,
+            options,
+            reloads,
+        })
     }
 
     pub fn tool(&self, name: &str) -> Program {
@@ -100,7 +112,7 @@ pub struct Server {
 impl Server {
     pub fn new(settings: PostgresSettings, guard: Guard) -> Self {
         warn_of_cluster_wide_parameters(&settings);
-        let context = Context::new(settings, Arc::new(Settings::default().into()));
+        let context = Context::new(settings, Arc::new(Settings::default().into()), 0);
         let memory = Memory {
             context: Arc::new(context.expect("the local section was checked when it was read")),
             status: None,
@@ -148,7 +160,7 @@ impl Server {
             );
         }
         let settings = PostgresSettings { name, scope, data_dir, config_dir, owner, ..settings };
-        self.set_context(settings, old.config.clone());
+        self.set_context(settings, old.config.clone(), old.reloads + 1);
     }
 
     pub fn notice(&self, status: &Status) {
@@ -157,7 +169,7 @@ impl Server {
         if old.as_ref().is_none_or(|old| {
             !Arc::ptr_eq(&old.config, &status.config) && old.config != status.config
         }) {
-            self.set_context(context.settings.clone(), status.config.clone());
+            self.set_context(context.settings.clone(), status.config.clone(), context.reloads);
         }
         if old.is_none_or(|old| !member_states(&old).eq(member_states(status))) {
             self.upkeep.notify_one();
@@ -165,8 +177,8 @@ impl Server {
         }
     }
 
-    fn set_context(&self, settings: PostgresSettings, config: Arc<Config>) {
-        match Context::new(settings, config) {
+    fn set_context(&self, settings: PostgresSettings, config: Arc<Config>, reloads: u64) {
+        match Context::new(settings, config, reloads) {
             Ok(context) => self.memory().context = Arc::new(context),
             Err(error) => tracing::error!("keeping PostgreSQL's last good settings: {error}"),
         }

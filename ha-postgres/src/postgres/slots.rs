@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use dcs_core::RecordName;
 use ha_engine::records::{ReplicationState, value_of};
 use ha_engine::{Fields, Position, SyncRule};
 use serde_json::{Value, json};
@@ -193,7 +194,11 @@ impl Server {
     /// A slot that has just been made gets a while for its client to connect, or its member to appear.
     fn due_for_removal(&self, mut unwanted: Vec<String>) -> Vec<String> {
         let (context, now) = (self.context(), Instant::now());
-        if context.config.settings().pause {
+        // A record that was refused may be the one that names them.
+        let is_refused = self.status().is_some_and(|status| {
+            status.cluster.as_ref().is_some_and(|it| it.fault(RecordName::Config).is_some())
+        });
+        if context.config.settings().pause || is_refused {
             unwanted.clear();
         } else if !context.options.use_slots {
             let members = self.member_slots(false);

@@ -49,7 +49,8 @@ impl Server {
         }
         self.reconfigure(&run, |plan| plan.role = Role::Detached).await?;
         run.state().cut_off = true;
-        self.await_sealed(&run, Duration::MAX).await
+        // A replay that is held up after a restart must not keep the next action waiting for ever.
+        self.await_sealed(&run, self.context().ttl()).await
     }
 
     pub async fn await_sealed(&self, run: &Run, limit: Duration) -> Result<Arc<Look>> {

@@ -42,7 +42,7 @@ impl Server {
         }
         self.expecting.notify_one();
         let was_demoted = was_primary
-            && self.status().is_some_and(|status| status.member.state != MemberState::Restarting);
+            && self.status().is_none_or(|status| status.member.state != MemberState::Restarting);
         self.call_back(if was_demoted { "on_role_change" } else { "on_start" }, false).await;
         Ok(())
     }

@@ -20,25 +20,27 @@ const QUIT_GRACE: Duration = Duration::from_millis(200);
 const HANDOVER: Duration = Duration::from_millis(30);
 /// And how long they have before the next start cuts them off.
 const LAST_CALL: Duration = Duration::from_millis(500);
+const DISK_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Server {
     pub async fn stop(&self, mode: StopMode) -> Result<()> {
-        // A fence must not wait for the disk, or for a start that was interrupted.
-        let known = self.known_run();
-        if mode == StopMode::Immediate && self.guard.status().service.is_some() {
-            self.halt().await?;
-        } else if let Some(run) = self.find_run().await? {
-            match mode {
-                StopMode::Clean => self.shut_down(&run).await?,
-                StopMode::Immediate => self.halt().await?,
+        let run = match self.known_run() {
+            // A fence must not wait for the disk, or for a start that was interrupted.
+            known if mode == StopMode::Immediate && self.guard.status().service.is_some() => known,
+            // Nor must a dead disk hide that the server, which the guard saw end, is stopped.
+            None if self.guard.status().last_exit.is_some() => {
+                timeout(DISK_PATIENCE, self.find_run()).await.unwrap_or(Ok(None)).unwrap_or(None)
             }
-        } else {
+            _ => self.find_run().await?,
+        };
+        let serving = run.as_ref().filter(|run| run.state().shut_down_at.is_none());
+        match (mode, &run) {
+            (StopMode::Clean, Some(run)) => self.shut_down(run).await?,
             // The guard may yet be carrying out an interrupted start. It takes requests in order.
-            return self.halt().await;
+            _ => self.halt().await?,
         }
-        let was_primary = known.is_some_and(|run| {
-            run.state().plan.as_ref().is_some_and(|plan| plan.role == Role::Primary)
-        });
+        let Some(run) = serving else { return Ok(()) };
+        let was_primary = run.state().plan.as_ref().is_some_and(|plan| plan.role == Role::Primary);
         self.call_back("on_stop", was_primary).await;
         Ok(())
     }

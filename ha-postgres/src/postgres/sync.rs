@@ -13,6 +13,10 @@ use super::sync_setting::{self, NOBODY};
 /// A commit that changes no table, and waits for standbys like any other.
 const CANARY: &str = "SET log_min_messages = error; SET synchronous_commit = on; \
     SELECT pg_logical_emit_message(true, 'ha-postgres', '')";
+/// Commits that already meet a new rule are released only by a standby's next reply, and without new
+/// log that takes up to `wal_receiver_status_interval`.
+const PROMPT_REPLIES: &str = "SET LOCAL synchronous_commit = local; \
+    SELECT pg_logical_emit_message(true, 'ha-postgres', '')";
 
 impl Server {
     pub fn spell(&self, rule: &SyncRule) -> String {
@@ -33,11 +37,16 @@ impl Server {
         }
         self.put_sync(&run, Role::Primary, &setting).await?;
         if let Some((_canary, pid)) = held {
-            run.state().enforcement = Enforcement::Proven;
+            run.state().note_proof();
             self.line(&run, Line::Actions)
                 .await?
                 .execute("SELECT pg_cancel_backend($1)", &[&pid])
                 .await?;
+        }
+        if setting.is_empty() {
+            self.wake_checkpointer(&run).await?;
+        } else {
+            self.line(&run, Line::Actions).await?.batch_execute(PROMPT_REPLIES).await?;
         }
         self.await_senders(&run, rule).await
     }
@@ -131,7 +140,7 @@ impl Server {
         let is_set = !self.look(run, Line::Actions).await?.seen.sync.is_empty();
         let mut state = run.state();
         if is_set && state.epoch == epoch {
-            state.enforcement = Enforcement::Proven;
+            state.note_proof();
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use ha_engine::records::value_of;
+use ha_engine::records::{Member, MemberRole, MemberState, value_of};
 use ha_engine::{Activity, Fields};
 use serde_json::json;
 
@@ -31,6 +31,7 @@ const PENDING: [&str; 2] = [
 struct Applied {
     run: Weak<Run>,
     context: Weak<Context>,
+    reloads: u64,
     plan: Option<Plan>,
 }
 
@@ -91,17 +92,22 @@ impl Server {
         let mut is_stale = run.state().pending_restart.1 != look.seen.loaded;
         if !is_same_run || !is_same_context || plan != applied.plan {
             // Certificates and included files may have changed, although ours have not.
-            let is_asked_for = is_same_run && !is_same_context;
-            if self.edit_plan(run, |plan| self.settle(plan, look)).await? || is_asked_for {
+            let is_asked_for = is_same_run && applied.reloads != context.reloads;
+            let has_changed = self.edit_plan(run, |plan| self.settle(plan, look)).await?;
+            if has_changed || is_asked_for {
                 self.reload_files(run).await?;
                 is_stale = true;
             }
-            if is_asked_for {
+            if is_asked_for || (has_changed && is_same_run && !is_same_context) {
                 self.call_back("on_reload", look.standby().is_none()).await;
             }
             let plan = run.state().plan.clone();
-            *applied =
-                Applied { run: Arc::downgrade(run), context: Arc::downgrade(&context), plan };
+            *applied = Applied {
+                run: Arc::downgrade(run),
+                context: Arc::downgrade(&context),
+                reloads: context.reloads,
+                plan,
+            };
             blocking(move || {
                 let json = json!(context.config.document()).to_string();
                 context
@@ -126,16 +132,26 @@ impl Server {
 
     /// Brings a standby's plan in line with the cluster's mode and the member's tags.
     fn settle(&self, plan: &mut Plan, look: &Look) {
+        // Not while a candidate is counting votes, for which the standby must stay sealed.
         let is_standing_by = self.status().is_some_and(|status| {
-            status.activity == Activity::StandingBy && status.leader.is_some()
+            let leader =
+                status.leader.as_ref().and_then(|name| status.cluster.as_ref()?.member(name));
+            let serves = |leader: &Member| {
+                leader.role == MemberRole::Primary && leader.state == MemberState::Running
+            };
+            status.activity == Activity::StandingBy && leader.is_some_and(serves)
         });
         let role = match &plan.role {
+            Role::Promoting if look.standby().is_none() => return plan.role = Role::Primary,
             Role::Primary | Role::Promoting => return,
             // It was promoted by hand.
             _ if look.standby().is_none() => {
                 return *plan = Plan { sync: look.seen.sync.clone(), ..Plan::default() };
             }
-            Role::Detached if is_standing_by && self.lives_on_archive() => Role::Restoring,
+            // A detachment that is still waiting for the end of the log would never see it.
+            Role::Detached if look.sealed && is_standing_by && self.lives_on_archive() => {
+                Role::Restoring
+            }
             role => role.clone(),
         };
         *plan = Plan::standby(role, self.context().mode());
