@@ -25,8 +25,9 @@ impl CheckConfig {
 
     fn check(&self) -> anyhow::Result<()> {
         let source = Source::new(self.file.clone().or(self.common.config.clone()));
-        let document = Document::load(&source)?;
-        let member = document.member()?;
+        let mut document = Document::load(&source)?;
+        let mut member = document.member()?;
+        member.recall_settings(&mut document.warnings)?;
         let (name, scope, store) = (&member.name, &member.scope, member.store.describe());
         let warnings: String =
             document.warnings.iter().map(|it| format!("warning: {it}\n")).collect();

@@ -90,13 +90,13 @@ impl Failover {
 
 fn at_stake(Candidacy { name, evidence, bytes_at_stake, .. }: &Candidacy) -> String {
     let lacks = match bytes_at_stake {
-        Some(0) => "none".into(),
-        Some(bytes) => size(*bytes),
-        None => "an unknown amount".into(),
+        Some(0) => "It has all the WAL that is known of".into(),
+        Some(bytes) => format!("It lacks {} of the WAL, whose commits will be lost", size(*bytes)),
+        None => "How much of the WAL it lacks is not known".into(),
     };
     format!(
-        "{name} can be promoted: {evidence}.\nIt lacks {lacks} of the WAL that is known of. Commits \
-         that it lacks will be lost, and a primary that cannot be reached may have made more."
+        "{name} can be promoted: {evidence}.\n\
+         {lacks}. Whatever else the old primary has committed may be lost too."
     )
 }
 

@@ -38,6 +38,7 @@ const LOGIN: Kind = Section(&[("username", Text), ("password", Secret)]);
 const ENCRYPTED_KEY: Kind = Refused("an encrypted key is not supported; store it unencrypted");
 const SRV: Kind = Refused("discovery through DNS SRV records is not supported; list etcd3.hosts");
 const EXHIBITOR: Kind = Refused("Exhibitor is not supported; list the servers in zookeeper.hosts");
+const OLD_LOGIN: Kind = Refused("this old layout is not supported; use postgresql.authentication");
 
 pub const STORES: [&str; 4] = ["etcd3", "consul", "zookeeper", "kubernetes"];
 
@@ -65,6 +66,15 @@ pub const ROOT: Keys = &[
     ("raft", Refused("Raft is not supported; use etcd3, consul, zookeeper or kubernetes")),
     ("exhibitor", EXHIBITOR),
     ("citus", Refused("Citus is not supported")),
+];
+
+/// Dotted paths inside `postgresql` and `bootstrap`, whose other keys PostgreSQL's settings judge.
+pub const REFUSED_INSIDE: Keys = &[
+    ("bootstrap.users", Refused("creating users is not supported; do it in post_bootstrap")),
+    ("postgresql.krbsrvname", Refused("Kerberos is not supported for the agent's own logins")),
+    ("postgresql.superuser", OLD_LOGIN),
+    ("postgresql.replication", OLD_LOGIN),
+    ("postgresql.pg_rewind", OLD_LOGIN),
 ];
 
 const RESTAPI: Keys = &[

@@ -1,5 +1,6 @@
 //! Everything that a member needs, checked before anything is started.
 
+use anyhow::Context;
 use dcs_core::layout;
 use ha_engine::budget::FencingOrder;
 use ha_engine::{Config, Fields, Tags};
@@ -26,11 +27,29 @@ pub struct MemberConfig {
     pub watchdog: WatchdogConfig,
     pub log: LogConfig,
     pub postgres: PostgresSettings,
-    /// The shared settings of a cluster that this member creates.
-    pub new_cluster: Config,
+    /// The shared settings until the store's are read, and those of a cluster that it creates.
+    pub first_settings: Config,
 }
 
 impl MemberConfig {
+    /// Starts from the shared settings that the data directory was last used with, if it has any.
+    ///
+    /// Only Patroni saves unusable ones. To take its server over without them would drop the slots
+    /// and parameters that they name.
+    pub fn recall_settings(&mut self, warnings: &mut Vec<String>) -> anyhow::Result<()> {
+        let saved = self.postgres.saved_config().unwrap_or_else(|error| {
+            warnings.push(format!("passing over {error}"));
+            None
+        });
+        let Some(saved) = saved else { return Ok(()) };
+        let usable = postgres::check_config(&saved).map_err(anyhow::Error::from);
+        self.first_settings = usable.and_then(|()| Ok(Config::from_document(saved)?)).context(
+            "the cluster's settings, as saved in the data directory, cannot be used: change them \
+             while Patroni runs, or change them in the store and delete patroni.dynamic.json",
+        )?;
+        Ok(())
+    }
+
     pub(super) fn read(document: &Document) -> Result<Self, Invalid> {
         let (local, bootstrap) = (document.value("postgresql"), document.value("bootstrap"));
         let scope = document.required("scope")?;
@@ -48,7 +67,7 @@ impl MemberConfig {
             tags: tags.map_err(|cause| Invalid::new(join("tags", cause.key), cause))?,
             watchdog: document.section("watchdog")?,
             log: LogConfig::read(document)?,
-            new_cluster: new_cluster(&bootstrap["dcs"])?,
+            first_settings: new_cluster(&bootstrap["dcs"])?,
             postgres: PostgresSettings::new(&name, &scope, local, bootstrap).map_err(within(""))?,
             scope,
             name,

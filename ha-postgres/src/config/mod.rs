@@ -9,6 +9,8 @@ mod problem;
 mod reading;
 mod shown;
 mod source;
+#[cfg(test)]
+mod tests;
 mod yaml;
 
 use ha_runtime::api::ClientConfig;

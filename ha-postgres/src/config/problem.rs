@@ -19,17 +19,22 @@ impl Problem {
         Self { place: place.clone(), text: text.to_string() }
     }
 
+    /// To YAML, `password:secret` is one key, and so is the end of `{password: sec,ret}`.
     pub fn unknown_key(place: &Place, path: &str, known: &[&str]) -> Self {
-        let (section, key) = path.rsplit_once('.').unwrap_or(("", path));
-        // `password:secret`, with no space, is one key to YAML.
-        let name: String =
-            key.chars().take_while(|c| c.is_alphanumeric() || "_-".contains(*c)).take(60).collect();
-        let hint = match likely(&name, known.iter().copied()) {
-            _ if name != key => "; put a colon and a space between a key and its value".into(),
-            Some(likely) => format!("; did you mean `{likely}`?"),
-            None => format!("; the keys here are {}", known.join(", ")),
+        let is_plain = |c: &char| c.is_alphanumeric() || "_-.".contains(*c);
+        let plain: String = path.chars().take_while(is_plain).take(200).collect();
+        let (section, key) = plain.rsplit_once('.').unwrap_or(("", &plain));
+        let beside_a_secret = known.iter().any(|name| ["password", "token"].contains(name));
+        let keys = known.join(", ");
+        let text = match likely(key, known.iter().copied()) {
+            Some(likely) if likely == key => {
+                format!("`{plain}` needs a colon and a plain space after it")
+            }
+            Some(likely) => format!("unknown key `{plain}`; did you mean `{likely}`?"),
+            None if beside_a_secret => format!("unknown key in `{section}`, whose keys are {keys}"),
+            None => format!("unknown key `{plain}`; the keys here are {keys}"),
         };
-        Self::new(place, format_args!("unknown key `{}`{hint}", join(section, &name)))
+        Self::new(place, text)
     }
 }
 

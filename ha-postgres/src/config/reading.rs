@@ -3,7 +3,7 @@
 use ha_engine::{Fields, spelling};
 use serde_json::Value;
 
-use super::keys::{Keys, Kind, ROOT};
+use super::keys::{Keys, Kind, REFUSED_INSIDE, ROOT};
 use super::node::{Node, Shape};
 use super::problem::{Problem, join, likely};
 
@@ -61,7 +61,8 @@ impl Reading {
         let mut fields = Fields::new();
         for (key, node) in entries {
             let path = join(path, key);
-            let value = self.value(node, exception(&path, node).unwrap_or(kind), &path);
+            let kind = exception(&path, node).unwrap_or(kind);
+            let value = self.value(node, kind, &path);
             // A slot with no settings, or a flag of a clone method, is a key with no value.
             if !value.is_null() || matches!(kind, Kind::Verbatim | Kind::Published) {
                 fields.insert(key.clone(), value);
@@ -97,7 +98,9 @@ fn exception(path: &str, node: &Node) -> Option<Kind> {
     let (section, key) = path.rsplit_once('.')?;
     let (_, parameter) = path.split_once("postgresql.parameters.").unwrap_or_default();
     let in_slots = ["bootstrap.dcs.slots", "bootstrap.dcs.ignore_slots"];
-    if !parameter.is_empty() || section.ends_with("postgresql.recovery_conf") {
+    if let Some((_, refused)) = REFUSED_INSIDE.iter().find(|(name, _)| *name == path) {
+        Some(*refused)
+    } else if !parameter.is_empty() || section.ends_with("postgresql.recovery_conf") {
         // `archive_command: "true"` is no switch, and PostgreSQL reads every spelling itself.
         let number = matches!(&node.shape, Shape::Text(text) if decimal(text).is_some());
         Some(if number { Kind::Published } else { Kind::Verbatim })
@@ -105,7 +108,8 @@ fn exception(path: &str, node: &Node) -> Option<Kind> {
         Some(Kind::Published)
     } else {
         let holds_names = in_slots.contains(&path) || (section, key) == ("tags", "replicatefrom");
-        (holds_names || key == "command").then_some(Kind::Verbatim)
+        let runs = ["command", "callbacks", "pre_promote", "before_stop"].contains(&key);
+        (holds_names || runs).then_some(Kind::Verbatim)
     }
 }
 

@@ -45,6 +45,7 @@ fn open(key: &str, value: &Value) -> Value {
                 |name: &str| [".", "command", "conninfo"].iter().any(|it| name.contains(it));
             each(value, |name, value| shown_if(!risky(name), value))
         }
+        Value::Object(method) if method.contains_key("command") => HIDDEN.into(),
         Value::Object(_) => each(value, open),
         // Only a line's options can hold a password, such as LDAP's.
         Value::String(line) if key == "pg_hba" => shown_if(!line.contains('='), value),

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
+use serde_saphyr::{Error, Location, NonFiniteFloatPolicy, Spanned};
 
 use super::node::{Node, Place, Shape};
 use super::problem::Problem;
@@ -44,14 +44,28 @@ pub fn parse(bytes: &[u8], origin: &Place) -> Result<Node, Problem> {
 }
 
 /// The library's messages may quote a word of the input, which could be part of a password.
-fn syntax_problem(error: &serde_saphyr::Error, text: &str, origin: &Place) -> Problem {
+fn syntax_problem(error: &Error, text: &str, origin: &Place) -> Problem {
     let line = error.location().map(|at| at.line()).filter(|line| *line > 0);
     let typed = line.and_then(|line| text.lines().nth(line as usize - 1)).unwrap_or_default();
     let secret = [typed, &origin.source].map(str::to_lowercase).iter().any(|words| {
         ["password", "token", "auth_data", "digest"].iter().any(|word| words.contains(word))
     });
-    let cause = match error {
-        serde_saphyr::Error::DuplicateMappingKey { .. } => "this key is given twice".into(),
+    // The parser notices one only on the line after it.
+    let mut lines = (1..=line.unwrap_or(0)).zip(text.lines());
+    let no_break = lines.find(|(_, line)| line.contains(":\u{a0}") || line.starts_with('\u{a0}'));
+    if let Some((line, _)) = no_break {
+        let place = Place { line: Some(line), ..origin.clone() };
+        return Problem::new(&place, "invalid YAML: replace the no-break space with a plain one");
+    }
+    let mut inner = error;
+    while let Error::AliasError { error, .. } = inner {
+        inner = error;
+    }
+    let cause = match inner {
+        Error::DuplicateMappingKey { .. } => "this key is given twice".into(),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => format!(
+            "it is past a limit, such as {MAX_DEPTH} levels of nesting or {MAX_NODES} values"
+        ),
         _ if secret => "check the indentation, and put the value in quotes".into(),
         _ => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
     };

@@ -122,3 +122,20 @@ fn work(queue: Receiver<Job>, mut files: Option<Files>, dropped: &AtomicU64) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_full_file_is_rotated_and_the_oldest_goes() {
+        let dir = tempfile::tempdir().unwrap();
+        let files = Files { dir: dir.path().join("logs"), mode: 0o600, size: 4, older: 2 };
+        (1..=7).for_each(|line| files.append(&format!("{line}\n")).unwrap());
+        let kept = [0, 1, 2, 3].map(|age| fs::read_to_string(files.path(age)).unwrap_or_default());
+        assert_eq!(kept, ["7\n", "5\n6\n", "3\n4\n", ""]);
+        assert_eq!(fs::metadata(files.path(0)).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}

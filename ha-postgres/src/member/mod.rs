@@ -11,8 +11,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail};
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
-use ha_engine::Config;
-use ha_postgres::postgres::{self, Postgres};
+use ha_postgres::postgres::Postgres;
 use ha_runtime::guard::{self, Guard, GuardConfig};
 use ha_runtime::watchdog::{Systemd, Watchdog};
 use ha_runtime::{Agent, AgentConfig, Fencing, Handle};
@@ -37,8 +36,9 @@ pub fn run(source: Source) -> anyhow::Result<ExitCode> {
     if rustix::process::getpid().is_init() {
         return crate::block_on(init::supervise());
     }
-    let document = Document::load(&source)?;
-    let config = document.member()?;
+    let mut document = Document::load(&source)?;
+    let mut config = document.member()?;
+    config.recall_settings(&mut document.warnings)?;
     if rustix::process::geteuid().is_root() {
         bail!("PostgreSQL cannot run as root; start ha-postgres as the user that owns its data");
     }
@@ -103,7 +103,7 @@ async fn start(
     let (url, api) = (config.postgres.conn_url(), config.api.clone());
     let identity = AgentConfig {
         tags: config.tags.clone(),
-        config: last_good_settings(config).unwrap_or_else(|| config.new_cluster.clone()),
+        config: config.first_settings.clone(),
         may_bootstrap: config.postgres.can_bootstrap(),
         patroni_version: Some(PATRONI_VERSION.into()),
         ..AgentConfig::new(&config.scope, &config.name, url, api)
@@ -113,15 +113,6 @@ async fn start(
         .watchdog(Watchdog::new(config.watchdog.clone()))
         .systemd(Systemd::from_env());
     Ok(agent.start().await?)
-}
-
-fn last_good_settings(config: &MemberConfig) -> Option<Config> {
-    let read = || {
-        let Some(saved) = config.postgres.saved_config()? else { return Ok(None) };
-        postgres::check_config(&saved)?;
-        anyhow::Ok(Some(Config::from_document(saved)?))
-    };
-    read().inspect_err(|error| tracing::warn!("passing over patroni.dynamic.json: {error}")).ok()?
 }
 
 /// Runs until the member is to end. Nothing in here may keep a signal to stop waiting.

@@ -43,3 +43,14 @@ fn digest(path: &Path) -> u64 {
     let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
     path.as_os_str().as_encoded_bytes().iter().fold(0xcbf2_9ce4_8422_2325, step)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// With another digest, an upgraded agent would not find its guard.
+    #[test]
+    fn the_digest_never_changes() {
+        assert_eq!(digest(Path::new("foobar")), 0x8594_4171_f739_67e8);
+    }
+}

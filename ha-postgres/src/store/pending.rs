@@ -143,3 +143,45 @@ impl ClusterStore for Pending {
         self.store().await?.cluster.withdraw(member).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+    use dcs_core::layout::KeyPath;
+
+    use super::*;
+    use crate::store::Backend;
+
+    struct Failing(StoreError, AtomicU32);
+
+    #[async_trait]
+    impl Backend for Failing {
+        fn describe(&self) -> String {
+            "nothing".into()
+        }
+
+        async fn connect(&self, _: &str) -> Result<Store, StoreError> {
+            self.1.fetch_add(1, Relaxed);
+            Err(self.0.clone())
+        }
+    }
+
+    /// Whether it gave up within a minute, and after how many attempts.
+    async fn connect(error: StoreError) -> (bool, u32) {
+        let backend = Arc::new(Failing(error.clone(), AtomicU32::new(0)));
+        let config = StoreConfig { backend: backend.clone(), path: KeyPath::new("a").unwrap() };
+        let (store, connecting) = Pending::new(config);
+        let ended = tokio::time::timeout(Duration::from_secs(60), connecting).await;
+        assert_eq!(store.observe().await, Err(error));
+        (ended.is_ok(), backend.1.load(Relaxed))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_an_outage_is_retried_for_ever_and_about_once_a_second() {
+        assert_eq!(connect(StoreError::timed_out()).await, (false, 63));
+        assert_eq!(connect(StoreError::Unauthenticated("no".into())).await, (true, 5));
+        assert_eq!(connect(StoreError::Tls("no".into())).await, (true, 1));
+    }
+}
