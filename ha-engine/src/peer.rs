@@ -50,6 +50,9 @@ pub enum PromiseRefusal {
     /// It holds the lock, may be about to, or runs a primary.
     #[error("this member leads, or may be about to")]
     Leading,
+    /// It knows of a later term than the asker's.
+    #[error("another member has won the lock since")]
+    Superseded,
     /// Failsafe mode is off.
     #[error("failsafe mode is off")]
     ModeOff,
@@ -106,7 +109,7 @@ pub enum Unfit {
     #[error("its guard or its required watchdog is unusable")]
     NoFencing,
     /// It gave up the lead, or failed to take it, within the last `ttl`.
-    #[error("it has just failed as primary and lets others go first")]
+    #[error("it has just given up the lock and lets others go first")]
     Abstaining,
     /// It may have promised a primary not to race.
     #[error("it may have promised the primary not to race")]

@@ -20,6 +20,8 @@ pub enum Fault {
     StoreLossy,
     /// Each call and each reply takes up to this share of `ttl`, in percent.
     StoreSlow(u8),
+    /// Each reply takes this share of `ttl`, in percent, while its calls arrive at once.
+    SlowReplies(u8),
     /// Its writes land up to twice the `ttl` after they were sent.
     LateWrites,
     /// Its writes wait on the way, and land when this is healed.
@@ -147,6 +149,9 @@ pub enum Operation {
     Restart(Member),
     /// Has a member delete its data and clone again.
     Reinitialize(Member),
+    /// Clears the primary's sync rule behind the engine's back. No random plan does this, because
+    /// nothing protects the commits that pass before the engine notices.
+    ClearSyncRule,
     /// Adds a member without data.
     Join,
     /// Deletes the leader key and the lease record. It applies only if every agent has had time to

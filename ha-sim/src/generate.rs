@@ -9,6 +9,7 @@ use dcs_core::Ttl;
 use fastrand::Rng;
 use ha_engine::{Settings, SyncMode, Tags};
 
+use crate::episodes::{Beat, EPISODES};
 use crate::plan::{MOST_STEPS, STORM};
 use crate::world::clock::MOST_DRIFT;
 use crate::{
@@ -19,13 +20,14 @@ use crate::{
 const FEWEST_FAULTS: usize = 5;
 const SYNC_MODES: [SyncMode; 5] =
     [SyncMode::Off, SyncMode::On, SyncMode::On, SyncMode::Quorum, SyncMode::Quorum];
-const CUES: [Cue; 10] = [
+const CUES: [Cue; 11] = [
     Cue::Race,
     Cue::LockWon,
     Cue::Vote,
     Cue::Promotion,
     Cue::Lead,
     Cue::SyncRecordWrite,
+    Cue::FailsafeRecordWrite,
     Cue::SetSync,
     Cue::Failsafe,
     Cue::Demotion,
@@ -145,7 +147,10 @@ impl Storm {
         }
         let faults: Vec<_> = (0..3 + self.dice.below(10)).map(|_| self.fault()).collect();
         let operations: Vec<_> = (0..self.dice.below(5)).map(|_| self.dice.below(100)).collect();
-        let (wanted, mut certain) = (steps.len() + 8 + self.dice.below(32), 0);
+        for _ in 0..self.dice.below(3) {
+            self.add_episode(&mut steps);
+        }
+        let (wanted, mut certain) = (steps.len() + 5 + self.dice.below(35), 0);
         while steps.len() < wanted || certain < FEWEST_FAULTS {
             let start = self.span(0, u64::from(STORM - 2) * 100);
             for _ in 0..=self.dice.below(5) {
@@ -170,6 +175,15 @@ impl Storm {
         }
         steps.truncate(MOST_STEPS);
         steps
+    }
+
+    fn add_episode(&mut self, steps: &mut Vec<Step>) {
+        let start = self.span(100, u64::from(STORM - 6) * 100);
+        for &Beat(cue, target, fault, ref after, ref lasts) in self.dice.pick(&EPISODES) {
+            let at = start + self.span(*after.start(), *after.end());
+            let lasts = Some(self.span(*lasts.start(), *lasts.end()));
+            steps.push(Step { at, cue, deed: Deed::Inject { target, fault, lasts } });
+        }
     }
 
     /// A time between two shares of `ttl`, in percent.
@@ -218,6 +232,7 @@ impl Storm {
             Fault::StoreLosesReplies,
             Fault::StoreLossy,
             Fault::StoreSlow(percent),
+            Fault::SlowReplies(percent),
             Fault::LateWrites,
             Fault::HeldWrites,
             Fault::StaleReads,

@@ -2,6 +2,7 @@
 
 mod batch;
 mod blueprint;
+mod episodes;
 mod fault;
 mod generate;
 mod log;

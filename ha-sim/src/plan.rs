@@ -15,7 +15,7 @@ pub(crate) const STORM: u32 = 27;
 /// A run lasts at least so many.
 const SHORTEST_RUN: u64 = 30;
 /// No generated plan has more steps.
-pub(crate) const MOST_STEPS: usize = 64;
+pub(crate) const MOST_STEPS: usize = 80;
 
 /// Everything that decides a run. Running it twice gives the same result.
 #[derive(Clone, PartialEq)]
@@ -64,6 +64,8 @@ pub enum Target {
     Primary,
     /// One of the others, counted from the primary.
     Standby(usize),
+    /// All of the others.
+    Standbys,
     /// The member that gave the cue.
     Cued,
 }
@@ -83,6 +85,8 @@ pub enum Cue {
     Lead,
     /// It sends a write of the `sync` record.
     SyncRecordWrite,
+    /// It sends a write of the `failsafe` record.
+    FailsafeRecordWrite,
     /// It changes what its commits wait for.
     SetSync,
     /// It leads on promises.

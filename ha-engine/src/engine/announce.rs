@@ -110,7 +110,9 @@ impl MemberContext {
                 None => report.history.clone(),
             }
         });
-        let streaming = state == MemberState::Running && report.is_some_and(|it| it.streaming);
+        let streaming = state == MemberState::Running
+            && report.is_some_and(|it| it.streaming)
+            && !matches!(self.activity, Activity::Connecting(_));
         Member {
             conn_url: Some(self.conn_url.clone()),
             api_url: Some(self.api_url.clone()),

@@ -23,6 +23,8 @@ pub(super) struct Candidate {
     won_at: Mono,
     /// Only records read after this count: the old leader could write until then.
     mark: Id,
+    /// A claim with a higher token than ours, and when it was first read.
+    higher_claim: Option<(Token, Mono)>,
     stage: Stage,
 }
 
@@ -57,7 +59,7 @@ struct Plan {
 impl Candidate {
     pub fn new(cx: &MemberContext, token: Token) -> Box<Self> {
         let stage = Stage::Voting { since: cx.now() };
-        Box::new(Self { token, won_at: cx.now(), mark: cx.out.mark(), stage })
+        Box::new(Self { token, won_at: cx.now(), mark: cx.out.mark(), higher_claim: None, stage })
     }
 
     pub fn step(&mut self, cx: &mut MemberContext) -> Turn {
@@ -67,12 +69,20 @@ impl Candidate {
             return withdraw(cx, Demotion::LeaseExpired);
         };
         let fresh = cx.ledger.read_after(self.mark);
-        // A machine that was paused wakes up with a lease that is long gone.
-        if let Some(later) = cx.ledger.claim().filter(|claim| fresh && claim.token > self.token) {
-            return withdraw(cx, Demotion::Superseded(later.member.clone()));
-        }
         if cx.orders.shutdown.is_some() {
             return withdraw(cx, Demotion::Shutdown);
+        }
+        // A machine that was paused wakes up with a lease that is long gone. But if the lock can
+        // still be renewed, the claim was copied from a store that numbered its terms higher.
+        if let Some(later) = cx.ledger.claim().filter(|claim| fresh && claim.token > self.token) {
+            self.higher_claim.take_if(|(token, _)| *token != later.token);
+            let (_, read_at) = *self.higher_claim.get_or_insert((later.token, now));
+            if tenure.lease.renewed_at <= read_at {
+                return match self.stage {
+                    Stage::Voting { .. } => Turn::Stay(Activity::CollectingVotes(self.token)),
+                    _ => withdraw(cx, Demotion::Superseded(later.member.clone())),
+                };
+            }
         }
         if cx.questions.bars(now, self.token) {
             return withdraw(cx, Demotion::LeaseExpired);
@@ -296,7 +306,8 @@ impl Candidate {
             (Some(identity), Some(stored)) if **identity != **stored => step_back(cx, 5),
             _ => {
                 let rule = Cover::default().target(&cx.settings, &SyncRule::default(), Vec::new());
-                let record = self.record(cx, Cover::default(), report.timeline);
+                let timeline = report.timeline.max(cluster.timeline());
+                let record = self.record(cx, Cover::default(), timeline);
                 let action = Action::StartPrimary { sync: rule.clone() };
                 self.begin_claim(
                     cx,

@@ -14,7 +14,10 @@ use super::resign::Resigning;
 use super::{MemberContext, Role, Turn};
 use crate::eligibility::{Evidence, Reason};
 use crate::records::{FailoverRequest, RecordValue};
-use crate::{Action, Activity, Ailment, Condition, Demotion, Id, Name, Question, Report, SyncRule};
+use crate::{
+    Action, Activity, Ailment, Condition, Demotion, Id, Name, Question, Report, SyncMode, SyncRule,
+    Timeline,
+};
 
 #[derive(Debug)]
 pub(super) struct Leader {
@@ -114,7 +117,10 @@ impl Leader {
                 let report = report.clone();
                 let unguarded =
                     cx.settings.pause || (self.was_unguarded(cx) && !cx.guard.is_armed(cx.now()));
-                self.replication.step(cx, &report, token, unguarded);
+                // Only the stored settings can turn synchronous replication off.
+                if cx.settings.synchronous_mode != SyncMode::Off || cx.store_obstacle().is_none() {
+                    self.replication.step(cx, &report, token, unguarded);
+                }
                 self.housekeeping.step(cx, &report);
             }
             self.failsafe.maintain(cx);
@@ -202,16 +208,21 @@ impl Leader {
         cx.lock.adopt_foreign_key(self.token.is_none());
         if let LockState::Held { name, token } = cx.lock.state(cx.now()) {
             // An earlier term than ours is a stale read.
-            if token.is_none() || token > self.token {
+            if token.is_none_or(|token| Some(token) > self.token && !cx.is_earlier_term(token)) {
                 return Some(name.clone());
             }
         }
         let report =
             cx.service.last_report().filter(|report| report.condition == Condition::Primary);
         let (cluster, claim) = (cx.ledger.cluster()?, cx.ledger.claim());
+        // Without timelines nothing shows that a primary found running is the latest, but the claim.
+        let stray = self.token.is_none()
+            && !cx.settings.pause
+            && report.is_some_and(|report| report.timeline == Timeline::NONE);
         let later = claim.filter(|claim| {
             claim.member != cx.name
-                && (self.token.is_some_and(|own| claim.token > own)
+                && (stray
+                    || self.token.is_some_and(|own| claim.token > own)
                     || report.is_some_and(|report| claim.timeline > report.timeline))
         });
         let outdated = report

@@ -31,6 +31,8 @@ pub(super) struct Peer {
     pub promise: Option<Lease>,
     promise_call: Option<Id>,
     promise_backoff: Backoff,
+    /// Its entry when it was last of no use to stream or copy from, and when that was.
+    failed_as_source: Option<(Arc<Member>, Mono)>,
 }
 
 #[derive(Debug)]
@@ -74,6 +76,13 @@ impl Peer {
     pub fn present(&self, out: &Outbox) -> Option<&Member> {
         let gone = self.missing_since.is_some_and(|since| since + out.ttl.duration() <= out.now);
         self.member.as_deref().filter(|_| !gone)
+    }
+
+    /// Whether to avoid it as a source. Some stores keep a dead member's entry, so that must change.
+    pub fn is_shunned(&self, out: &Outbox) -> bool {
+        self.failed_as_source.as_ref().is_some_and(|(entry, at)| {
+            out.now < *at + out.ttl.percent(200) || self.member.as_ref() == Some(entry)
+        })
     }
 
     /// Its latest answer within the last `ttl`: `Some(None)` if it gave none.
@@ -174,6 +183,13 @@ impl Peers {
             peer.promise_call = Some(ask(&mut self.calls, out, name, api_url, question));
             // Forgotten if the promise is made.
             peer.promise_backoff.fail(out.now, out.ttl);
+        }
+    }
+
+    /// Notes that streaming or copying from a standby did not work.
+    pub fn shun(&mut self, name: &str, now: Mono) {
+        if let Some(peer) = self.known.get_mut(name) {
+            peer.failed_as_source = peer.member.clone().map(|entry| (entry, now));
         }
     }
 

@@ -18,8 +18,8 @@ pub(super) struct Questions {
     waiting: Vec<Waiting>,
     /// The primary that we promised not to race, and until when.
     promise: Option<(Name, Mono)>,
-    /// The term that we voted in, and until when that bars earlier leaders.
-    vote: Option<(Token, Mono)>,
+    /// The last term that we voted in, for whom, and until when that bars the lock's earlier holders.
+    vote: Option<(Token, Name, Mono)>,
     /// A vote was asked for, and the standby has not detached yet.
     pub must_detach: bool,
     /// The term of the last leader that the standby was pointed at.
@@ -54,13 +54,14 @@ impl Questions {
 
     /// Whether a vote for a later term bars following, or leading, in this one.
     pub fn bars(&self, now: Mono, token: Token) -> bool {
-        self.vote.is_some_and(|(voted, until)| token < voted && now < until)
+        self.vote.as_ref().is_some_and(|(voted, _, until)| token < *voted && now < *until)
     }
 
     /// Notes that the standby follows a leader that no vote bars.
     pub fn follows(&mut self, token: Option<Token>) {
         self.followed = token;
         self.must_detach = false;
+        self.vote.take_if(|(voted, ..)| token < Some(*voted));
     }
 }
 
@@ -68,14 +69,19 @@ impl MemberContext {
     pub(super) fn asked(&mut self, role: &Role, id: Id, question: Question) {
         let now = self.now();
         let vote_in = match question {
+            // Patroni's leaders give no `ttl`, and have no terms to compare.
+            Question::Failsafe { leader, ttl: Some(_) } if self.is_superseded(&leader) => {
+                let answer = Answer::NoPromise(PromiseRefusal::Superseded);
+                return self.out.push(Effect::Answer(id, answer));
+            }
             Question::Failsafe { leader, ttl } => {
                 let span = ttl.map_or(PATRONI_LEAST_TTL, |ttl| ttl.duration());
                 let answer = self.promise(role, leader, span.max(self.settings.ttl.duration()));
                 return self.out.push(Effect::Answer(id, answer));
             }
             Question::Status => None,
-            Question::Vote { token, .. } if self.may_vote(role, token) => {
-                self.questions.vote = Some((token, now + self.out.ttl.percent(200)));
+            Question::Vote { token, candidate } if self.may_vote(role, token) => {
+                self.questions.vote = Some((token, candidate, now + self.out.ttl.percent(200)));
                 self.questions.must_detach = true;
                 Some(token)
             }
@@ -98,6 +104,16 @@ impl MemberContext {
         matches!(role, Role::Standby(_) | Role::Resigning(_))
             && !self.questions.bars(self.now(), token)
             && (Some(token) > followed || (current && Some(token) != followed))
+    }
+
+    /// Whether another member was voted for or promoted after the last term of `leader` that we know
+    /// of. A primary whose machine was paused cannot tell, and must get no help from us.
+    pub(super) fn is_superseded(&self, leader: &Name) -> bool {
+        let claimed = self.ledger.claim().map(|claim| (claim.token, &claim.member));
+        let voted = self.questions.vote.as_ref().map(|(token, candidate, _)| (*token, candidate));
+        let record = self.lock.last_seen().and_then(|seen| seen.record.as_ref());
+        let held = record.filter(|it| it.holder.name == *leader).and_then(|it| it.token);
+        claimed.max(voted).is_some_and(|(token, member)| member != leader && held < Some(token))
     }
 
     fn promise(&mut self, role: &Role, leader: Name, span: Duration) -> Answer {
@@ -130,6 +146,14 @@ impl MemberContext {
         made.max(self.questions.started_at + if foreign { ttl.max(PATRONI_LEAST_TTL) } else { ttl })
     }
 
+    /// The last primary's release voids the promises made to it, but not those made to another.
+    fn has_promised_an_earlier_primary(&self) -> bool {
+        self.questions.promisee(self.now()).is_some_and(|promisee| {
+            let last = self.succession.predecessor(self.ledger.claim()).name;
+            last.is_some_and(|last| last != promisee)
+        })
+    }
+
     pub(super) fn standing(&self, role: &Role) -> Standing {
         self.standing_as(matches!(role, Role::Leader(_)))
     }
@@ -150,6 +174,8 @@ impl MemberContext {
             Some(Unfit::NoStore)
         } else if !self.guard.usable {
             Some(Unfit::NoFencing)
+        } else if self.has_promised_an_earlier_primary() {
+            Some(Unfit::Other("it has promised an earlier primary not to race".into()))
         } else {
             (now < self.holds_off_until()).then_some(Unfit::HoldingOff)
         };

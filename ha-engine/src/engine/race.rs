@@ -77,7 +77,9 @@ impl Race {
             it.decide(&cx.name, &standing)
         })? {
             Verdict::Eligible(_) if looked => cx.intent = Intent::Campaign,
-            Verdict::Ineligible(reason) if looked => {
+            Verdict::Ineligible(reason)
+                if looked || matches!(reason, Reason::Unfit(_) | Reason::NoFailover) =>
+            {
                 self.catch_up_from = source_of_missing_log(cx, round, &standing, &reason);
                 return Some(Activity::Ineligible(reason));
             }

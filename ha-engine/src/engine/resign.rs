@@ -1,12 +1,16 @@
 //! Giving up the lead: stop the service, let a successor get the rest of the log, then release.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use dcs_core::machine::Intent;
 use dcs_core::{Mono, bugs};
 
 use super::peers::Round;
 use super::{MemberContext, Role, Turn};
 use crate::eligibility::Evidence;
-use crate::{Action, Activity, Demotion, Question, StopMode};
+use crate::records::{RecordValue, SyncRecord};
+use crate::{Action, Activity, Demotion, Name, Question, StopMode};
 
 #[derive(Debug)]
 pub(super) struct Resigning {
@@ -74,15 +78,34 @@ impl Resigning {
             Demotion::Switchover(successor) => *name == successor,
             _ => true,
         });
-        let mut hopeful = false;
-        for (_, peer) in heirs {
+        let (mut level, mut behind, mut unheard) = (BTreeSet::new(), false, false);
+        for (name, peer) in heirs {
             match peer.evidence(&cx.out, round) {
-                Evidence::Answered(its) if its.failover_priority == 0 || its.log.is_none() => {}
-                Evidence::Answered(its) if its.log >= Some(log) => return true,
+                Evidence::Answered(its) if its.failover_priority == 0 => {}
+                Evidence::Answered(its) if its.log == Some(log) => drop(level.insert(name.clone())),
+                Evidence::Answered(its) => behind |= its.log.is_some_and(|its| its < log),
+                Evidence::Pending { .. } => unheard = true,
                 Evidence::Unreachable => {}
-                _ => hopeful = true,
             }
         }
-        !hopeful
+        match self.why {
+            _ if level.is_empty() => !behind && !unheard,
+            Demotion::Shutdown => vouch_for(cx, level, unheard),
+            _ => true,
+        }
     }
+}
+
+/// A leader that leaves cannot vote, so it records who has its whole log, unless those have enough
+/// votes without it. Returns whether they have.
+fn vouch_for(cx: &mut MemberContext, level: BTreeSet<Name>, more_may_answer: bool) -> bool {
+    let Some(record) = cx.ledger.sync().filter(|it| it.leader.as_ref() == Some(&cx.name)) else {
+        return true;
+    };
+    let enough = record.voters.intersection(&level).count() > record.quorum;
+    if !enough && !more_may_answer {
+        let record = SyncRecord { voters: level, quorum: 0, ..record.clone() };
+        cx.ledger.write(&mut cx.out, RecordValue::Sync(Arc::new(record)));
+    }
+    enough
 }

@@ -192,12 +192,11 @@ impl Service {
         }
         let unclear = matches!(report.condition, Condition::Failing { .. } | Condition::Starting);
         self.known |= !unclear || report.upstream.is_some();
+        let read_only = report.condition != Condition::Primary;
+        self.may_write |= !read_only;
         if self.acting.is_none() {
-            let read_only = report.condition != Condition::Primary;
-            match report.condition {
-                Condition::Primary => self.may_write = true,
-                Condition::Stopped { .. } | Condition::Empty => self.may_write = false,
-                _ => {}
+            if matches!(report.condition, Condition::Stopped { .. } | Condition::Empty) {
+                self.may_write = false;
             }
             // A durable log stays as it is through a restart, until the service streams again.
             let kept = abilities.durable
@@ -205,7 +204,8 @@ impl Service {
                 && report.condition != Condition::Empty;
             let sealed =
                 if report.sealed { report.log_end() } else { self.sealed.filter(|_| kept) };
-            self.sealed = sealed.filter(|_| read_only);
+            // A promotion by the agent before us may still be on its way.
+            self.sealed = sealed.filter(|_| !self.may_write);
             if report.streaming || !read_only {
                 self.failure
                     .take_if(|failure| matches!(failure.action, "start" | "clone" | "rewind"));
@@ -222,6 +222,8 @@ impl Service {
             self.finished.take().is_some_and(|(it, result)| it == clean_stop && result.is_err());
         let running = self.acting.as_ref().filter(|(_, action, _)| *action == clean_stop);
         if failed || running.is_some_and(|(.., began)| out.due(*began + limit)) {
+            // Nobody asks for this again, so it must not wait for earlier failures.
+            self.failure.iter_mut().for_each(|failure| failure.retry_at = out.now);
             self.act(out, Action::Stop(StopMode::Immediate));
         }
 

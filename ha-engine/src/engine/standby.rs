@@ -5,14 +5,19 @@ use dcs_core::machine::{Intent, LockState};
 
 use super::candidate::Candidate;
 use super::leader::Leader;
+use super::peers::Round;
 use super::race::Race;
 use super::resign::Resigning;
 use super::upstream::Upstream;
 use super::{MemberContext, Role, Turn};
+use crate::eligibility::Evidence;
 use crate::{
-    Action, Activity, Condition, Demotion, Divergence, Obstacle, Rejoin, Report, Source, StopMode,
-    Timeline,
+    Action, Activity, Condition, Demotion, Divergence, Obstacle, Position, Question, Rejoin,
+    Report, Source, StopMode, Timeline,
 };
+
+/// An idle leader's position may stay ahead of its standbys' by this much, such as a page header.
+const IDLE_LAG: u64 = 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct Standby {
@@ -25,6 +30,10 @@ pub(super) struct Standby {
     waiting_since: Option<Mono>,
     /// The leader's timeline, once the exact end of the log has been found to fit it.
     fits: Option<Timeline>,
+    /// Where its log has stood while the leader's was further on, and since when.
+    stuck: Option<(Option<Position>, Mono)>,
+    /// Since when it has been ready to delete its data, at an operator's order.
+    ordered_at: Option<Mono>,
     /// What the running action is for.
     doing: Option<Activity>,
 }
@@ -50,7 +59,9 @@ impl Standby {
         } else if cx.service.may_write() && !cx.is_stopping() {
             // A promotion by the agent before us may still take effect, and only a stop rules that out.
             return Turn::Become(match report.condition {
-                Condition::Primary => Role::Leader(Leader::found_running(cx, &report)),
+                Condition::Primary if cx.foreign_data(&report).is_none() => {
+                    Role::Leader(Leader::found_running(cx, &report))
+                }
                 _ => Role::Resigning(Resigning::at_once(cx, Demotion::NotPrimary)),
             });
         }
@@ -63,10 +74,17 @@ impl Standby {
         if let Some(error) = cx.store_obstacle() {
             return Turn::Stay(Activity::Blocked(Obstacle::Store(error.clone())));
         }
-        if cx.ledger.cluster().is_none() {
+        // Started before the leader is known, a former primary would only be stopped again to rewind.
+        let lock_unread = cx.lock.last_seen().is_none() && cx.lock.error().is_none();
+        if cx.ledger.cluster().is_none() || lock_unread {
             return Turn::Stay(Activity::Starting);
         }
 
+        if cx.lock.state(cx.now()) == LockState::Free {
+            // The leader that it was to copy is gone, and this data may be all that is left.
+            cx.orders.reinitialize = None;
+        }
+        self.ordered_at.take_if(|_| cx.orders.reinitialize.is_none());
         let leader = cx.leader();
         let tending = self.tend(cx, leader.as_ref());
         let racing = self.race.step(cx, &report);
@@ -83,6 +101,7 @@ impl Standby {
             (self.copied, self.fits) = (result.is_ok(), None);
             self.diverged.take_if(|_| result.is_ok());
         }
+        self.shun_useless_source(cx, leader);
         if is_copying_from_the_departed(cx, leader) {
             return self.act(cx, Action::Stop(StopMode::Immediate), Activity::Stopping);
         }
@@ -125,9 +144,28 @@ impl Standby {
         activity
     }
 
+    /// Falls back to the leader from a standby that cannot be copied, or has sent nothing for a `ttl`.
+    fn shun_useless_source(&self, cx: &mut MemberContext, leader: Option<&Upstream>) {
+        let waited =
+            self.waiting_since.is_some_and(|since| since + cx.out.ttl.duration() <= cx.now());
+        let source = match (cx.service.finished(), &cx.activity) {
+            (Some((Action::Clone { source, .. }, Err(_))), _) => &source.name,
+            (_, Activity::Connecting(source)) if waited => source,
+            _ => return,
+        };
+        if leader.is_some_and(|leader| leader.source.name != *source) {
+            cx.peers.shun(source, cx.out.now);
+        }
+    }
+
     fn copy(&mut self, cx: &mut MemberContext, leader: Option<&Upstream>) -> Activity {
         let Some(leader) = leader else { return Activity::AwaitingLeader };
         let order = cx.orders.reinitialize;
+        if order.is_some()
+            && !is_heard_leading(cx, leader, *self.ordered_at.get_or_insert(cx.now()))
+        {
+            return Activity::AwaitingLeader;
+        }
         let source = cx.clone_source(leader, order == Some(true));
         let activity = Activity::Cloning(source.name.clone());
         let activity = self.act(cx, Action::Clone { source, discard: order.is_some() }, activity);
@@ -211,7 +249,7 @@ impl Standby {
                 self.act(cx, Action::Detach, Activity::Connecting(source.name))
             }
             Some(Source { name, conn_url }) if report.upstream.as_ref() == Some(&conn_url) => {
-                match (running, report.streaming) {
+                match (running, report.streaming && !self.is_stuck(cx, report, leader)) {
                     (false, _) => idle,
                     (true, false) => Activity::Connecting(name),
                     (true, true) => Activity::Following(name),
@@ -222,6 +260,16 @@ impl Standby {
                 self.act(cx, Action::Follow { upstream }, activity)
             }
         }
+    }
+
+    /// A connection can stay open long after the log has stopped coming.
+    fn is_stuck(&mut self, cx: &MemberContext, report: &Report, leader: &Upstream) -> bool {
+        let ends = report.position.zip(leader.member.position);
+        let behind = ends.is_some_and(|(own, leaders)| own.bytes_behind(leaders) > IDLE_LAG);
+        let (_, looked_at) = cx.service.reported();
+        let unmoved = self.stuck.filter(|(position, _)| *position == report.position);
+        self.stuck = behind.then(|| unmoved.unwrap_or((report.position, cx.now())));
+        self.stuck.is_some_and(|(_, since)| since + cx.out.ttl.duration() <= looked_at)
     }
 
     /// A restarted standby reports too little, which can hide that it has diverged. Only sealing
@@ -270,6 +318,14 @@ fn may_rewind(
     } else {
         Err(Obstacle::Diverged(why.clone()))
     }
+}
+
+/// The lock and its entry outlast a dead leader, so data is deleted only on the leader's own word.
+fn is_heard_leading(cx: &mut MemberContext, leader: &Upstream, since: Mono) -> bool {
+    let round = Round { since, vote_in: None };
+    cx.peers.survey(&mut cx.out, round, &Question::Status, |out, last| out.pace(since, last));
+    let evidence = cx.peers.get(&leader.source.name).map(|peer| peer.evidence(&cx.out, round));
+    matches!(evidence, Some(Evidence::Answered(its)) if its.leads)
 }
 
 /// Whether a copy is running whose source has gone, while another could be had.

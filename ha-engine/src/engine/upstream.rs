@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use dcs_core::bugs;
 use dcs_core::machine::LockState;
+use dcs_core::{Token, bugs};
 
 use super::MemberContext;
 use crate::records::{Member, MemberRole, MemberState, value_of};
@@ -54,13 +54,22 @@ impl MemberContext {
             _ => (self.questions.promisee(now)?, None),
         };
         let member = self.peers.get(name)?.member.as_ref()?;
-        let barred = member.token.is_some_and(|token| self.questions.bars(now, token));
+        let barred = member.token.is_some_and(|term| {
+            self.questions.bars(now, term)
+                || self.is_earlier_term(term)
+                || (token.is_none() && self.is_superseded(name))
+        });
         let ready = member.role == MemberRole::Primary
             && member.state == MemberState::Running
             && (token.is_none() || member.token == token)
             && (!barred || bugs::active("voter-returns-to-old-primary"));
         let source = source(name, member).filter(|_| ready)?;
         Some(Upstream { source, member: member.clone() })
+    }
+
+    /// Whether someone was promoted in a later term. Unlike the lock, the claim is never read stale.
+    pub(super) fn is_earlier_term(&self, token: Token) -> bool {
+        self.ledger.claim().is_some_and(|claim| claim.token > token)
     }
 
     /// Whether the service's log fits the leader's.
@@ -72,7 +81,8 @@ impl MemberContext {
             return judge(forks);
         }
         // Patroni's leaders publish their forks only in the history, a little after the promotion.
-        let history = self.ledger.cluster().filter(|it| it.timeline() == leader.timeline);
+        let known = leader.timeline != Timeline::NONE;
+        let history = self.ledger.cluster().filter(|it| known && it.timeline() == leader.timeline);
         match history.and_then(|cluster| value_of(&cluster.history)) {
             Some(rows) => judge(&rows.iter().map(|row| row.fork).collect::<Vec<_>>()),
             None => Rejoin::Follow,
@@ -109,7 +119,8 @@ impl MemberContext {
     pub(super) fn standby_source(&self, name: &Name, timeline: Timeline) -> Option<Source> {
         let member = self.ledger.cluster()?.member(name)?;
         let fit = (&member.role, &member.state) == (&MemberRole::Replica, &MemberState::Running);
-        source(name, member).filter(|_| fit && member.timeline == timeline)
+        let shunned = self.peers.get(name).is_some_and(|peer| peer.is_shunned(&self.out));
+        source(name, member).filter(|_| fit && member.timeline == timeline && !shunned)
     }
 }
 

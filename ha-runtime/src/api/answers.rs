@@ -43,7 +43,7 @@ pub(super) async fn promise(State(api): Shared, body: Bytes) -> Result<Response,
             let position = AppendHeaders(position.map(|position| ("lsn", position.to_string())));
             Ok((position, [(CHECKED_HEADER, "true")], "Accepted").into_response())
         }
-        Answer::NoPromise(why @ PromiseRefusal::Leading) => {
+        Answer::NoPromise(why @ (PromiseRefusal::Leading | PromiseRefusal::Superseded)) => {
             refuse(StatusCode::INTERNAL_SERVER_ERROR, why.to_string())
         }
         Answer::NoPromise(why @ PromiseRefusal::ModeOff) => {

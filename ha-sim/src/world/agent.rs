@@ -10,13 +10,17 @@ use super::clock::{MS, NEVER, Nanos};
 use super::{Event, Serial, World};
 use crate::{Member, Note};
 
-/// The id of every shutdown. Other commands have ids of their own.
+/// The ids of commands, one for each kind.
 const SHUTDOWN: Id = Id(0);
+const RESTART: Id = Id(1);
+const REINITIALIZE: Id = Id(2);
 
 pub struct Agent {
     pub engine: Engine,
     /// How the last command ended.
     pub finished: Option<Result<(), CommandError>>,
+    /// An operator has had it drop its data, which it has yet to do.
+    pub(super) data_condemned: bool,
     pub(super) serial: Serial,
     pub(super) action: Option<Running>,
     /// The watch on the lock, and the one on the cluster.
@@ -43,6 +47,7 @@ impl World {
             label: engine.activity().label(),
             engine,
             finished: None,
+            data_condemned: false,
             serial: self.next_serial(),
             action: None,
             watches: Default::default(),
@@ -79,7 +84,8 @@ impl World {
     pub(super) fn command(&mut self, member: Member, command: Command) {
         let id = match command {
             Command::Shutdown => SHUTDOWN,
-            _ => Id(self.next_serial().into()),
+            Command::Restart => RESTART,
+            Command::Reinitialize { .. } => REINITIALIZE,
         };
         self.tell(member, MS, Input::Command(id, command));
     }
@@ -138,6 +144,7 @@ impl World {
                 self.start_agent(member);
             }
         } else if let Some(agent) = &mut self.hosts[member].agent {
+            agent.data_condemned |= id == REINITIALIZE && result.is_ok();
             agent.finished = Some(result);
         }
     }

@@ -90,8 +90,12 @@ impl World {
         let Some(agent) = self.hosts[member].agent.as_ref().map(|agent| agent.serial) else {
             return;
         };
-        if matches!(call, StoreCall::Write(_, RecordValue::Sync(_), _)) {
-            self.cue(member, Cue::SyncRecordWrite);
+        match call {
+            StoreCall::Write(_, RecordValue::Sync(_), _) => self.cue(member, Cue::SyncRecordWrite),
+            StoreCall::Write(_, RecordValue::Failsafe(_), _) => {
+                self.cue(member, Cue::FailsafeRecordWrite)
+            }
+            _ => {}
         }
         let Some(mut delay) = self.store_hop(member) else { return };
         let c = self.hosts[member].conditions;
@@ -118,7 +122,8 @@ impl World {
     #[inline]
     pub(super) fn serve(&mut self, member: Member, agent: Serial, call: StoreCall) {
         let c = self.hosts[member].conditions;
-        let delay = self.store_hop(member).filter(|_| !c.loses_replies);
+        let slowed = self.ttl / 100 * u64::from(c.reply_delay);
+        let delay = self.store_hop(member).filter(|_| !c.loses_replies).map(|hop| hop + slowed);
         let reply = match call {
             StoreCall::Lock(id, call) => Input::Lock(id, self.serve_lock(member, call)),
             StoreCall::Load(id) => {

@@ -65,6 +65,7 @@ impl World {
             Target::These(members) => members,
             Target::Primary => Member::at(primary).into(),
             Target::Standby(n) => Member::at((primary + 1 + n % (count - 1).max(1)) % count).into(),
+            Target::Standbys => Members::from_bits(!(1 << primary)),
             Target::Cued => cued.unwrap_or(Member::at(primary)).into(),
         }
     }

@@ -155,7 +155,9 @@ impl World {
         if !self.judge.binding && self.has_turned_synchronous(primary, acknowledged) {
             (self.judge.binding, self.judge.waived_before) = (true, acknowledged.branch);
         }
-        if self.judge.binding && acknowledged.branch >= self.judge.waived_before {
+        // A primary that wakes up late may still acknowledge what its successor has kept.
+        let kept = self.judge.protected.is_some_and(|all| self.tree.contains(all, acknowledged));
+        if self.judge.binding && acknowledged.branch >= self.judge.waived_before && !kept {
             self.require_protected(primary, acknowledged);
             self.judge.protected = Some(acknowledged);
         }

@@ -65,7 +65,10 @@ impl World {
     fn usable_log(&self, member: Member) -> Option<Log> {
         let host = &self.hosts[member];
         let identity = value_of(&self.store.cluster.initialize);
-        let log = host.service.log().filter(|_| host.conditions.wants_agent())?;
+        let log = host
+            .service
+            .log()
+            .filter(|_| host.agent.as_ref().is_some_and(|it| !it.data_condemned))?;
         let own = identity.is_none_or(|identity| **identity == *self.tree.branch(log).identity);
         (own || !self.blueprint.service.timelines).then_some(log)
     }
@@ -123,7 +126,8 @@ impl World {
     }
 
     fn check_rest(&self) -> Result<(), Unsettled> {
-        let Some(primary) = self.judge.writers.iter().next() else {
+        // An agent that leaves during a pause leaves its primary running, and nobody to lead.
+        let Some(primary) = self.present().find(|it| self.judge.writers.contains(*it)) else {
             return self.present().try_for_each(|member| match self.activity(member) {
                 Some(Activity::Ineligible(_) | Activity::Blocked(_) | Activity::AwaitingLeader) => {
                     Ok(())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ha_engine::records::{FailoverRequest, RecordValue, value_of};
-use ha_engine::{Command, Input, Settings, Tags};
+use ha_engine::{Command, Input, Settings, SyncRule, Tags};
 
 use super::World;
 use super::calls::wall_clock;
@@ -69,6 +69,11 @@ impl World {
             Operation::Reinitialize(member) => {
                 let force = self.rng.bool();
                 self.order(member, Command::Reinitialize { force, from_leader: false })
+            }
+            Operation::ClearSyncRule => {
+                let primary = self.judge.writers.iter().next()?;
+                self.hosts[primary].service.rule = SyncRule::default();
+                Some(())
             }
             Operation::Join => (self.members().count() < Member::LIMIT).then(|| {
                 let member = self.add_host(Tags::default());

@@ -112,7 +112,8 @@ impl World {
         if own.branch != source.branch && !self.tree.contains(source, own) {
             return None;
         }
-        let on_the_wire = self.rng.u64(..=self.traffic / 200);
+        let writing = self.judge.writers.contains(link.up);
+        let on_the_wire = if writing { self.rng.u64(..=self.traffic / 200) } else { 0 };
         let mut end = source.end.saturating_sub(on_the_wire);
         if self.hosts[link.down].conditions.slow_replica && written > 0 {
             end = end.min(own.end + written / 4);
