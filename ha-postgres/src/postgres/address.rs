@@ -84,6 +84,19 @@ impl Address {
         (&self.host, self.port) == (&other.host, other.port)
     }
 
+    /// [`conninfo`](Self::conninfo) for a program that copies. It mostly waits for data, so without
+    /// keepalives it would hang for hours if the source's host were reset.
+    pub fn conninfo_to_copy(&self, login: &Login, more: &[(&'static str, &str)]) -> String {
+        let patience = [
+            ("connect_timeout", "10"),
+            ("keepalives_idle", "5"),
+            ("keepalives_interval", "5"),
+            ("keepalives_count", "6"),
+        ];
+        let all = patience.iter().chain(more).map(|&(key, value)| (key, value.to_owned()));
+        self.conninfo(login, &all.collect::<Vec<_>>())
+    }
+
     /// A connection string for `login`, without its password.
     pub fn conninfo(&self, login: &Login, more: &[(&'static str, String)]) -> String {
         let place = [

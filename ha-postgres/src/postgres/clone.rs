@@ -50,7 +50,7 @@ impl Server {
         source: &Address,
     ) -> Result<()> {
         let settings = &context.settings;
-        let conninfo = source.conninfo(&settings.replication, &[("connect_timeout", "10".into())]);
+        let conninfo = source.conninfo_to_copy(&settings.replication, &[]);
         let program = match script {
             Some(script) if script.no_params => context.script(name, &script.command),
             Some(script) => context.script(name, &script.command).args(&script.flags).args([

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ha_engine::{Source, SyncMode};
+use tokio::time::Instant;
 
 use super::address::Address;
 use super::error::{Error, Result};
@@ -48,6 +49,8 @@ pub struct Plan {
     pub sync: String,
     /// Parameters that win over the user's, for one job.
     pub overrides: Parameters,
+    /// `restore_command` is left out until then.
+    pub archive_from: Option<Instant>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -67,7 +70,7 @@ impl Plan {
     pub fn standby(role: Role, mode: SyncMode) -> Self {
         // A change from empty takes effect late, which a promotion could not wait for.
         let sync = if mode == SyncMode::Off { "" } else { NOBODY };
-        Self { role, sync: sync.into(), overrides: Parameters::new() }
+        Self { role, sync: sync.into(), ..Self::default() }
     }
 
     pub fn is_cut_off(&self) -> bool {
@@ -86,7 +89,8 @@ impl Plan {
         }
         set("recovery_target_timeline", "latest");
         set("synchronous_standby_names", &self.sync);
-        if self.is_cut_off() {
+        let streams_first = matches!(self.role, Role::Following(_)) && self.archive_from.is_some();
+        if self.is_cut_off() || streams_first {
             set("restore_command", "");
         }
         if let Role::Following(upstream) = &self.role {

@@ -101,6 +101,11 @@ impl Server {
     fn record(&self, run: &Run, look: Arc<Look>) -> Report {
         run.state().recoveries.clear();
         let before = run.state().seen.replace(look.clone());
+        let streams = |look: &Look| look.standby().is_some_and(|standby| standby.is_streaming());
+        if before.as_deref().is_some_and(streams) && !streams(&look) {
+            // Its upstream may be back in a moment, with commits that wait for it.
+            self.expecting.notify_one();
+        }
         if before.is_none_or(|before| before.seen.loaded != look.seen.loaded) {
             self.upkeep.notify_one();
         }

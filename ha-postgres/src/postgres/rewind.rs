@@ -145,7 +145,8 @@ impl Server {
             self.recover_as_primary(context).await?;
         }
 
-        let conninfo = source.conninfo(&settings.rewind, &[("connect_timeout", "10".into())]);
+        // Compiling the query that lists the source's files takes 40 times as long as running it.
+        let conninfo = source.conninfo_to_copy(&settings.rewind, &[("options", "-c jit=off")]);
         let mut program =
             context.tool("pg_rewind").data_dir(&settings.data_dir).untranslated().logged();
         program = program

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ha_engine::records::{Member, MemberRole, MemberState, value_of};
 use ha_engine::{Activity, Fields};
 use serde_json::json;
+use tokio::time::{Instant, timeout_at};
 
 use super::conf::{Plan, Role};
 use super::error::{Error, Result};
@@ -55,7 +56,7 @@ impl Server {
         let mut applied = Applied::default();
         let [mut of_slots, mut of_settings] = <[Complaint; 2]>::default();
         loop {
-            self.upkeep.notified().await;
+            self.await_chores().await;
             let Some((run, look)) = self.ours_to_tend() else { continue };
             of_slots.note("keep the replication slots", self.tend_slots(&run, &look).await);
             of_settings.note(
@@ -63,6 +64,14 @@ impl Server {
                 self.tend_settings(&run, &look, &mut applied).await,
             );
             self.checkpoint_due.notify_one();
+        }
+    }
+
+    async fn await_chores(&self) {
+        let archive_from = self.known_run().and_then(|run| run.state().plan.as_ref()?.archive_from);
+        match archive_from.filter(|time| Instant::now() < *time) {
+            Some(time) => drop(timeout_at(time, self.upkeep.notified()).await),
+            None => self.upkeep.notified().await,
         }
     }
 
@@ -154,7 +163,8 @@ impl Server {
             }
             role => role.clone(),
         };
-        *plan = Plan::standby(role, self.context().mode());
+        let archive_from = plan.archive_from.filter(|time| Instant::now() < *time);
+        *plan = Plan { archive_from, ..Plan::standby(role, self.context().mode()) };
     }
 
     async fn pending_restart(&self, run: &Run) -> Result<Fields> {
