@@ -1,12 +1,13 @@
 //! Checks that a busy machine causes no false fence. `scripts/saturation` runs it.
 
 use std::time::{Duration, Instant};
-use std::{env, fs, hint, thread};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use testkit::postgres::{Cluster, Load, Member, Options, Writers};
+use testkit::{Launch, program};
 
-const SPINNERS_PER_CORE: usize = 4;
+const SPINNERS_PER_CORE: usize = 2;
 
 fn main() -> Result<()> {
     let binary = env::args_os().nth(1).context("give the path of ha-postgres")?;
@@ -23,10 +24,13 @@ fn main() -> Result<()> {
 
     let (began, spinners) =
         (Instant::now(), thread::available_parallelism()?.get() * SPINNERS_PER_CORE);
-    println!("{spinners} threads spin for {minutes} min beside three members at the default ttl.");
-    for _ in 0..spinners {
-        thread::spawn(move || while hint::black_box(began.elapsed()) < span {});
-    }
+    println!(
+        "{spinners} processes spin for {minutes} min beside three members at the default ttl."
+    );
+    // Processes, not threads: the scheduler would give all our threads together one server's share.
+    let spin = format!("while ((SECONDS <= {})); do :; done", span.as_secs());
+    let spinner = Launch::new(program("bash")?, "/dev/null").args(["-c", &spin]);
+    let _spinners = (0..spinners).map(|_| spinner.clone().spawn()).collect::<Result<Vec<_>>>()?;
     for minute in 1..=minutes {
         thread::sleep(Duration::from_secs(minute * 60).saturating_sub(began.elapsed()));
         let (history, load) = (writers.history(), fs::read_to_string("/proc/loadavg")?);

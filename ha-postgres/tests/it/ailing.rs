@@ -5,10 +5,10 @@ use std::os::unix::fs::symlink;
 use std::time::Instant;
 
 use anyhow::Context;
+use testkit::Signal;
 use testkit::postgres::signal;
-use testkit::{PATIENCE, Signal, wait_until};
 
-use crate::support::{judge, quick, report, under_writes};
+use crate::support::{judge, quick, report, soon, under_writes};
 
 #[test]
 #[ignore = "needs PostgreSQL and etcd"]
@@ -20,7 +20,7 @@ fn a_crashed_postmaster_is_restarted_in_place() {
         let pid = cluster.members[primary].postmaster_pid()?;
         Some(()).filter(|()| pid != crashed).context("the old one is still there")
     };
-    wait_until("a new postmaster", PATIENCE, replaced).unwrap();
+    soon("a new postmaster", replaced);
 
     let history = judge(&cluster, writers);
     assert_eq!(history.reigns().len(), 1);
@@ -42,7 +42,7 @@ fn a_crash_loop_gives_way() {
         }
         recent.into_iter().find(|write| write.member != old).context("no successor")
     };
-    let first = wait_until("a successor", PATIENCE, succeeded).unwrap();
+    let first = soon("a successor", succeeded);
     report("from the first crash to the successor's first commit", first.acknowledged - began);
     judge(&cluster, writers);
 }

@@ -5,10 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
 use serde_json::json;
+use testkit::Signal;
 use testkit::postgres::{Cluster, Options, StoreKind, Version, Writers, signal};
-use testkit::{PATIENCE, Signal, wait_until};
 
-use crate::support::{judge, options, protected, quick, report, under_writes};
+use crate::support::{
+    judge, options, protected, quick, report, soon, under_writes, wait_for_answer,
+};
 
 /// Kills every process of the primary under writes, and brings it back with a log that has diverged.
 fn lose_the_primary(options: Options) {
@@ -28,8 +30,7 @@ fn lose_the_primary(options: Options) {
 
     let restarted_at = Instant::now();
     cluster.members[old].start().unwrap();
-    wait_until("the old primary to stream", PATIENCE, || cluster.streams(old, first.member))
-        .unwrap();
+    soon("the old primary to stream", || cluster.streams(old, first.member));
     report("from the restart to streaming", restarted_at.elapsed());
     judge(&cluster, writers);
     assert_eq!(cluster.members[old].sql("SELECT count(*) FROM unreplicated").unwrap(), "0");
@@ -92,7 +93,7 @@ fn a_member_tagged_nofailover_is_passed_over() {
     let mut cluster = Cluster::prepare(quick()).unwrap();
     cluster.members[1].configure(json!({"tags": {"nofailover": true, "nosync": true}}));
     cluster.members[0].start().unwrap();
-    wait_until("a primary", PATIENCE, || cluster.members[0].get("/primary")?.ok()).unwrap();
+    soon("a primary", || cluster.members[0].get("/primary")?.ok());
     cluster.members[1..].iter_mut().for_each(|member| member.start().unwrap());
     cluster.wait_healthy().unwrap();
     assert_eq!(cluster.wait_synchronous(1).unwrap(), [2]);
@@ -115,8 +116,43 @@ fn a_primary_that_is_shut_down_hands_over() {
         anyhow::ensure!(left.is_empty(), "{left:?} are left");
         Ok(())
     };
-    wait_until("the server and the guard to end", PATIENCE, gone).unwrap();
+    soon("the server and the guard to end", gone);
     cluster.members[old].start().unwrap();
     protected(&cluster);
     report("write gap", judge(&cluster, writers).longest_gap());
+}
+
+/// Until PostgreSQL 16, `pg_rewind` overlooks a timeline that has no checkpoint.
+#[test]
+#[ignore = "needs PostgreSQL and etcd"]
+fn a_successor_that_is_lost_before_its_first_checkpoint_is_rewound() {
+    let settings = json!({"synchronous_mode": false, "check_timeline": false});
+    let mut cluster = Cluster::start(quick().settings(settings)).unwrap();
+    let (writers, first) = (Writers::start(&cluster).unwrap(), cluster.primary().unwrap());
+    let [second, third] = cluster.others(first)[..] else { unreachable!() };
+    cluster
+        .members
+        .iter()
+        .for_each(|member| drop(soon("the table", || member.sql("TABLE writes"))));
+    signal(cluster.members[second].pid_of("checkpointer").unwrap(), Signal::STOP).unwrap();
+    cluster.members[third].kill().unwrap();
+    cluster.members[first].kill().unwrap();
+    writers.wait_for_write(|write| write.member == second).unwrap();
+
+    // Recovered as a standby, it still has no checkpoint.
+    let brief = &mut cluster.members[second];
+    brief.kill().unwrap();
+    brief.configure(json!({"tags": {"nofailover": true}}));
+    brief.start().unwrap();
+    wait_for_answer(
+        brief,
+        "SELECT pg_is_in_recovery(), timeline_id FROM pg_control_checkpoint()",
+        "t|1",
+    );
+    brief.kill().unwrap();
+
+    cluster.members[third].start().unwrap();
+    writers.wait_for_write(|write| write.member == third).unwrap();
+    cluster.members[second].start().unwrap();
+    soon("the second primary to stream", || cluster.streams(second, third));
 }

@@ -4,9 +4,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use testkit::postgres::{Cluster, Member};
-use testkit::{PATIENCE, wait_until};
 
-use crate::support::{TTL, judge, quick, report, still_runs, throughout, under_writes};
+use crate::support::{TTL, judge, quick, report, soon, still_runs, throughout, under_writes};
 
 /// Kills the store once the primary has listed every member as one to ask.
 fn take_the_store_down(cluster: &mut Cluster) {
@@ -16,7 +15,7 @@ fn take_the_store_down(cluster: &mut Cluster) {
         Ok(())
     };
     let known_to_all = || cluster.members.iter().try_for_each(listed);
-    wait_until("the failsafe record", PATIENCE, known_to_all).unwrap();
+    soon("the failsafe record", known_to_all);
     cluster.store.server(0).kill();
 }
 
@@ -26,7 +25,7 @@ fn wait_for_failsafe(primary: &Member) {
         ensure!(status["failsafe_mode_is_active"] == true, "{status}");
         Ok(())
     };
-    wait_until("failsafe mode", PATIENCE, active).unwrap();
+    soon("failsafe mode", active);
 }
 
 fn is_a_readable_standby(member: &Member) -> Result<()> {
@@ -67,7 +66,7 @@ fn with_one_member_unreachable_too_the_primary_demotes_in_time() {
 
     // Its last promise was asked for before the cut, so it may race one ttl later.
     let demoted = || is_a_readable_standby(&cluster.members[primary]);
-    wait_until("the primary to demote", PATIENCE, demoted).unwrap();
+    soon("the primary to demote", demoted);
     throughout(TTL, demoted);
     let last = *writers.history().writes.last().unwrap();
     assert!(last.sent < cut_at + TTL, "it wrote {:?} after the cut", last.sent - cut_at);

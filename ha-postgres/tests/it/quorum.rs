@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use serde_json::json;
+use testkit::Signal;
 use testkit::postgres::{Cluster, Writers, signal};
-use testkit::{PATIENCE, Signal, wait_until};
 
-use crate::support::{TTL, judge, protected, quick, report, throughout, under_writes};
+use crate::support::{TTL, judge, protected, quick, report, soon, throughout, under_writes};
 
 /// Stops a standby's receiver and writes more than its socket holds, then some acknowledged rows.
 /// Returns the receiver.
@@ -106,7 +106,7 @@ fn without_its_last_standby_the_primary_goes_on_unless_strict() {
         ensure!(cluster.members[primary].sql(waiting)? == "t", "commits do not wait");
         Ok(Instant::now())
     };
-    let stalled_at = wait_until("strict mode", PATIENCE, stalled).unwrap();
+    let stalled_at = soon("strict mode", stalled);
     throughout(TTL + TTL / 2, || {
         ensure!(writers.history().since(stalled_at).writes.is_empty(), "a commit did not wait");
         Ok(())
@@ -124,7 +124,7 @@ fn the_clients_notice_rows_that_asynchronous_replication_loses() {
     let writers = Writers::start(&cluster).unwrap();
     let old = cluster.primary().unwrap();
     let standby = cluster.others(old)[0];
-    wait_until("the table", PATIENCE, || cluster.members[standby].sql("TABLE writes")).unwrap();
+    soon("the table", || cluster.members[standby].sql("TABLE writes"));
     let receiver = leave_behind(&cluster, &writers, old, standby);
     cluster.members[old].kill().unwrap();
     signal(receiver, Signal::CONT).unwrap();

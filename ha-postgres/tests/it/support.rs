@@ -50,7 +50,7 @@ pub fn judge(cluster: &Cluster, writers: Writers) -> History {
             ensure!(missing.is_empty(), "member {member} lacks {} rows", missing.len());
             Ok(())
         };
-        wait_until("a standby to catch up", PATIENCE, complete).unwrap();
+        soon("a standby to catch up", complete);
     }
     history
 }
@@ -77,7 +77,7 @@ pub fn wait_guarded(member: &Member) {
         ensure!(status["fencing"]["armed"] == true && status["token"].is_number(), "{status}");
         Ok(())
     };
-    wait_until("an armed guard", PATIENCE, guarded).unwrap();
+    soon("an armed guard", guarded);
 }
 
 /// Shows a time under `--nocapture`. No test depends on one.

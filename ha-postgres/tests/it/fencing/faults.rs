@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use testkit::postgres::{Member, signal};
-use testkit::{FrozenThread, PATIENCE, Signal, wait_until};
+use testkit::{FrozenThread, Signal};
 
 use super::{Scene, asynchronous};
-use crate::support::report;
+use crate::support::{report, soon};
 
 macro_rules! at_both_ttls {
     ($($fault:ident),+) => {$(
@@ -117,7 +117,7 @@ fn watch_liveness(member: &Member) -> (Instant, Instant) {
         ensure!(status == 503, "it says {status}");
         Ok(Instant::now())
     };
-    let failed_at = wait_until("/liveness to fail", PATIENCE, fails).unwrap();
+    let failed_at = soon("/liveness to fail", fails);
     (last_alive, failed_at)
 }
 
@@ -134,7 +134,7 @@ fn agent_frozen_in_mid_promotion(ttl: u64) {
     }
     scene.primary().kill().unwrap();
     let frozen = || once.exists().then_some(()).context("no promotion has begun");
-    wait_until("a promotion", PATIENCE, frozen).unwrap();
+    soon("a promotion", frozen);
     let (lease, frozen_at) = (scene.lease(), Instant::now());
     let expiry = lease.expiry();
 

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde_json::json;
+use testkit::Signal;
 use testkit::postgres::{Member, signal};
-use testkit::{PATIENCE, Signal, wait_until};
 
 use super::{Scene, asynchronous};
-use crate::support::{TTL, still_runs, throughout, wait_guarded};
+use crate::support::{TTL, soon, still_runs, throughout, wait_guarded};
 
 /// Kills the guard, and waits until another has taken its place.
 fn kill_the_guard(member: &Member) {
     let old = member.guard_pid().unwrap();
     signal(old, Signal::KILL).unwrap();
     let replaced = || member.guard_pid().ok().filter(|&new| new != old).context("there is none");
-    wait_until("a new guard", PATIENCE, replaced).unwrap();
+    soon("a new guard", replaced);
 }
 
 fn freeze_the_agent_and_see_it_fenced(mut scene: Scene) {
@@ -51,7 +51,7 @@ fn a_server_goes_down_with_the_guard_that_started_it_and_is_restarted() {
     let old = member.postmaster_pid().unwrap();
     kill_the_guard(member);
     let restarted = || member.postmaster_pid().ok().filter(|&new| new != old).context("not yet");
-    wait_until("a new postmaster", PATIENCE, restarted).unwrap();
+    soon("a new postmaster", restarted);
     assert_eq!(scene.writers.wait_for_write(|_| true).unwrap().member, primary);
     scene.primary = scene.cluster.wait_healthy().unwrap();
     freeze_the_agent_and_see_it_fenced(scene);
@@ -81,7 +81,7 @@ fn the_guard_follows_a_live_change_of_ttl() {
             ensure!((ttl / 2..=ttl).contains(&left), "the lock has {left} s left");
             Ok(())
         };
-        wait_until("the new ttl", PATIENCE, in_force).unwrap();
+        soon("the new ttl", in_force);
         throughout(Duration::from_secs(5), || still_runs(member, postmaster));
     }
     freeze_the_agent_and_see_it_fenced(scene);

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use testkit::output;
 use testkit::postgres::{Cluster, Member};
-use testkit::{PATIENCE, output, wait_until};
 
 use super::{Scene, asynchronous};
 use crate::support::{
-    TTL, judge, options, report, still_runs, throughout, under_writes, wait_guarded,
+    TTL, judge, options, protected, report, soon, still_runs, throughout, wait_guarded,
 };
 
 fn token(member: &Member) -> serde_json::Value {
@@ -22,10 +22,11 @@ fn token(member: &Member) -> serde_json::Value {
 #[test]
 #[ignore = "needs PostgreSQL and etcd"]
 fn an_agent_that_is_restarted_or_upgraded_in_time_resumes_its_term() {
-    let (mut cluster, writers, primary) = under_writes(options());
+    let Scene { mut cluster, writers, .. } = Scene::new(options());
+    let primary = protected(&cluster);
     let member = &mut cluster.members[primary];
     let (postmaster, term) = (member.postmaster_pid().unwrap(), token(member));
-    let sessions = "SELECT min(backend_start) FROM pg_stat_activity WHERE query LIKE 'INSERT%'";
+    let sessions = "SELECT pid FROM pg_stat_activity WHERE query LIKE 'CALL commit_in_a_loop%'";
     let session = member.sql(sessions).unwrap();
 
     member.start().unwrap();
@@ -71,7 +72,7 @@ fn a_paused_primary_outlives_its_frozen_agent_and_is_guarded_again_on_resume() {
         Ok(())
     };
     let paused = || scene.cluster.members.iter().try_for_each(is_disarmed);
-    wait_until("the pause", PATIENCE, paused).unwrap();
+    soon("the pause", paused);
 
     scene.primary().process().freeze().unwrap();
     throughout(TTL * 2, || still_runs(scene.primary(), postmaster));
@@ -93,7 +94,7 @@ fn liveness_passes_and_readiness_fails_through_a_long_clone() {
     let clone = &mut cluster.members[1];
     clone.configure(json!({"postgresql": {"basebackup": [{"max-rate": "2M"}]}}));
     clone.start().unwrap();
-    let copier = wait_until("the clone", PATIENCE, || clone.pid_of("pg_basebackup")).unwrap();
+    let copier = soon("the clone", || clone.pid_of("pg_basebackup"));
 
     // A new cluster has over 20 MB.
     throughout(Duration::from_secs(7), || {
@@ -102,5 +103,5 @@ fn liveness_passes_and_readiness_fails_through_a_long_clone() {
         Ok(())
     });
     assert!(clone.pids().contains(&copier));
-    wait_until("readiness", PATIENCE, || clone.get("/readiness")?.ok()).unwrap();
+    soon("readiness", || clone.get("/readiness")?.ok());
 }

@@ -9,10 +9,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use testkit::PATIENCE;
 use testkit::postgres::{Cluster, Load, Options, Store, Writers, http};
-use testkit::{PATIENCE, wait_until};
 
-use crate::support::{options, report, wait_guarded};
+use crate::support::{options, report, soon, wait_guarded};
 
 fn asynchronous(ttl: u64) -> Options {
     options().members(2).settings(json!({"ttl": ttl, "synchronous_mode": false}))
@@ -40,7 +40,7 @@ impl Scene {
             cluster.members[primary].sql(looping)?;
             cluster.members.iter().try_for_each(|member| member.sql("TABLE writes").map(drop))
         };
-        wait_until("the procedure to run", PATIENCE, ready).unwrap();
+        soon("the procedure to run", ready);
         wait_guarded(&cluster.members[primary]);
         Self { writers, cluster, primary }
     }
