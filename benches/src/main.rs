@@ -37,6 +37,7 @@ const CASES: &[Case] = &[
     case("locks", Targets, library::locks::plan),
     case("engine", Targets, engine::steps),
     case("conditions", List, postgres::conditions::plan),
+    case("requests", List, postgres::requests::plan),
     case("store-calls", Grid, library::calls::plan),
     case("pure-calls", List, engine::calls),
     case("store-failover", Grid, false_failovers::store_failover),

@@ -11,6 +11,9 @@ use testkit::{Launch, PATIENCE, Process};
 use crate::harness::host::random_phase;
 use crate::harness::{Options, Side};
 
+/// Lets the last change die down.
+const CALM: Duration = Duration::from_millis(500);
+
 /// Which timing an agent runs with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timing {
@@ -107,20 +110,19 @@ pub struct Bed {
 }
 
 impl Bed {
-    /// Waits until the cluster is whole, and then for a random phase of the agents' loops.
-    /// Returns the primary and a standby that may succeed it.
+    /// Waits until the cluster is [whole](Self::whole), and then for a random phase of its loops.
     pub fn settle(&self) -> Result<(usize, usize)> {
+        self.whole().inspect(|_| sleep(CALM + random_phase(self.spec.period())))
+    }
+
+    /// Waits until every standby streams. Returns the primary and a standby that may succeed it.
+    pub fn whole(&self) -> Result<(usize, usize)> {
         let primary = self.cluster.wait_healthy()?;
         let standbys = match self.spec.synchronous_standbys() {
             0 => self.cluster.others(primary),
             count => self.cluster.wait_synchronous(count)?,
         };
-        self.await_random_phase();
         Ok((primary, fastrand::choice(standbys).context("there is no standby")?))
-    }
-
-    pub fn await_random_phase(&self) {
-        sleep(Duration::from_millis(300) + random_phase(self.spec.period()));
     }
 
     /// A command line of pgbench for one member's server.

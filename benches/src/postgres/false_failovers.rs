@@ -1,15 +1,14 @@
 //! How often a healthy leader is deposed when the store or the machine falters.
 
-use std::hint::spin_loop;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use dcs_core::Term;
 use serde_json::json;
 use testkit::elections::{Contender, lasts};
 use testkit::postgres::{Load, StoreKind, Writers};
-use testkit::{Host, PATIENCE, wait_until};
+use testkit::{Host, Launch, PATIENCE, wait_until};
 
 use super::bed::{Bed, Spec, Timing};
 use crate::harness::{Options, Pace, Plan, Recorder, Row, Side, Unit};
@@ -131,14 +130,12 @@ fn each_store_and_ttl() -> impl Iterator<Item = (StoreKind, &'static str, u64)> 
     TTLS.into_iter().flat_map(|ttl| STORES.map(|(store, name)| (store, name, ttl)))
 }
 
+/// The spinners are processes with sessions of their own, since Linux shares the CPU among those.
 fn saturate() -> Result<()> {
-    let (spinners, end) =
-        (thread::available_parallelism()?.get() * SPINNERS_PER_CORE, Instant::now() + BURST);
-    let spin = || {
-        while Instant::now() < end {
-            spin_loop();
-        }
-    };
-    thread::scope(|scope| (0..spinners).for_each(|_| drop(scope.spawn(spin))));
+    let dir = tempfile::tempdir()?;
+    let spinner = Launch::new("sh", dir.path().join("log")).args(["-c", "while :; do :; done"]);
+    let count = thread::available_parallelism()?.get() * SPINNERS_PER_CORE;
+    let _spinners = (0..count).map(|_| spinner.clone().spawn()).collect::<Result<Vec<_>>>()?;
+    thread::sleep(BURST);
     Ok(())
 }

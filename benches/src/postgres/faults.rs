@@ -1,5 +1,6 @@
 //! The faults, each with the time that it costs a client.
 
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -9,6 +10,7 @@ use testkit::{PATIENCE, Signal, wait_until};
 
 use super::bed::Bed;
 use crate::harness::Side;
+use crate::harness::host::random_phase;
 
 /// How a lost host treats its peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,7 +122,8 @@ impl Bed {
 
     /// From starting a [diverged](Self::diverge) member's agent until it streams from `primary`.
     pub fn rejoin(&mut self, member: usize, primary: usize) -> Result<Duration> {
-        self.await_random_phase();
+        // By then the new primary has made its first checkpoint, and has said so.
+        sleep(Duration::from_secs(1) + random_phase(Duration::from_secs(1)));
         let _load = self.load(primary)?;
         let start = Instant::now();
         self.cluster.members[member].start()?;

@@ -6,6 +6,7 @@ pub mod false_failovers;
 mod faults;
 pub mod interfaces;
 mod lock_free;
+pub mod requests;
 pub mod targets;
 
 use crate::harness::{Row, Unit};

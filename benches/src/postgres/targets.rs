@@ -14,6 +14,8 @@ use crate::stores::STORES;
 
 /// Beyond `ttl`, the most that a failover may take.
 const TAKEOVER: f64 = 0.8;
+/// With a `ttl` of 3 s, our runs are too short to be mostly waiting.
+const TIGHTEST_PACES: [(Side, Pace); 2] = [(Side::Ours, Pace::Busy), (Side::Peer, Pace::Waits)];
 
 pub fn host_loss(plan: &mut Plan) {
     let row = contest("Host loss, write gap").variant("defaults");
@@ -31,8 +33,8 @@ pub fn host_loss_tightest(plan: &mut Plan) {
     for (store, name) in STORES {
         let row = contest("Host loss, write gap").variant(format!("tightest, {name}"));
         let row = plan.row(row.target(Target::Times(6.0)).target(Target::Each(3.0 + TAKEOVER)));
-        for side in Side::BOTH {
-            plan.job(&row, side, Pace::Waits, move |options, row| {
+        for (side, pace) in TIGHTEST_PACES {
+            plan.job(&row, side, pace, move |options, row| {
                 let spec = Spec::new(options, side, Timing::Tightest).store(store);
                 lose_hosts(spec, options.runs, &row)
             });
@@ -54,7 +56,7 @@ pub fn lock_free(plan: &mut Plan) {
     for (loss, variant) in [(Loss::Refusing, "host refuses"), (Loss::Silent, "host is silent")] {
         let row = contest("Lock free to first commit").variant(variant);
         let row = plan.row(row.target(Target::Median(0.2)));
-        for (side, pace) in [(Side::Ours, Pace::Busy), (Side::Peer, Pace::Waits)] {
+        for (side, pace) in TIGHTEST_PACES {
             plan.job(&row, side, pace, move |options, row| {
                 let spec = Spec::new(options, side, Timing::Tightest);
                 let mut bed =
@@ -97,9 +99,9 @@ pub fn rejoin(plan: &mut Plan) {
     let row = plan.row(contest("Diverged primary streams again").target(Target::Times(2.0)));
     for side in Side::BOTH {
         plan.job(&row, side, Pace::Busy, move |options, row| {
-            let mut bed = Spec::against_tightest(options, side).start()?;
+            let mut bed = Spec::new(options, side, Timing::Defaults).start()?;
             row.repeat(side, options.runs, || {
-                let (old, _) = bed.settle()?;
+                let (old, _) = bed.whole()?;
                 bed.diverge(old)?;
                 bed.rejoin(old, bed.await_successor()?)
             })
