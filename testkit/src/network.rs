@@ -119,6 +119,11 @@ impl Network {
         Ok(Partition { table })
     }
 
+    /// Destroys a host's connections, as a reboot does. Behind a partition, their other ends stay.
+    pub fn forget_connections(&self, host: usize) -> Result<()> {
+        output(self.hosts[host].command("ss")?.args(["--kill", "--tcp", "--numeric"])).map(drop)
+    }
+
     /// Ends a partition.
     pub fn heal(&mut self, partition: Partition) -> Result<()> {
         nft(&format!("delete {}", partition.table))

@@ -116,6 +116,7 @@ fn lose_host(world: &mut World, member: usize, silent: bool) -> Result<Hit> {
         remedies.push(Remedy::Heal(world.network.partition(&blocks)?));
     }
     world.cluster.members[member].kill()?;
+    world.network.forget_connections(member)?;
     remedies.push(Remedy::StartAgent(member));
     Ok((format!("{}{}", host_name(member), if silent { ", silent" } else { "" }), remedies))
 }

@@ -146,8 +146,8 @@ impl Judge {
 
 /// With no fault in force, whatever the soak started must be running.
 fn check_nobody_crashed(world: &mut World) -> Result<()> {
-    for member in &world.cluster.members {
-        member.agent_pid().context("an agent has ended by itself")?;
+    for member in &mut world.cluster.members {
+        ensure!(member.process().is_running(), "the agent of {} has ended by itself", member.name);
     }
     let store = &mut world.cluster.store;
     for host in MEMBERS..HOSTS {

@@ -43,6 +43,9 @@ struct Args {
     /// How commits are replicated.
     #[arg(long, default_value = "quorum")]
     mode: Mode,
+    /// The share of rounds, in percent, after which the next fault does not wait for a rejoin.
+    #[arg(long, default_value_t = 20, value_parser = value_parser!(u8).range(..=100))]
+    hasty: u8,
     /// Turns failsafe_mode off.
     #[arg(long)]
     no_failsafe: bool,

@@ -80,6 +80,7 @@ pub struct Round {
 pub struct Planner {
     rng: Rng,
     ttl: Duration,
+    hasty: u8,
     full_deck: Vec<Kind>,
     /// Drawing without replacement lets a short run meet every kind.
     deck: Vec<Kind>,
@@ -91,7 +92,7 @@ impl Planner {
         let full_deck: Vec<_> = Kind::value_variants().iter().flat_map(cards).collect();
         ensure!(!full_deck.is_empty(), "only Kubernetes has an API server");
         let (rng, ttl) = (Rng::with_seed(args.seed), Duration::from_secs(args.ttl.into()));
-        Ok(Self { rng, ttl, full_deck, deck: Vec::new() })
+        Ok(Self { rng, ttl, hasty: args.hasty, full_deck, deck: Vec::new() })
     }
 
     pub fn next_round(&mut self) -> Round {
@@ -100,7 +101,7 @@ impl Planner {
             let delay = faults[0].hold.mul_f64(self.rng.f64());
             faults.push(self.fault(delay));
         }
-        Round { calm: self.ttls(0.0, 0.25), faults, hasty: self.rng.f64() < 0.2 }
+        Round { calm: self.ttls(0.0, 0.25), faults, hasty: self.rng.u8(..100) < self.hasty }
     }
 
     fn fault(&mut self, delay: Duration) -> Fault {
