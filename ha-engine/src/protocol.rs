@@ -42,7 +42,8 @@ pub struct Id(pub u64);
 pub enum Command {
     /// Stop and start the service in its role. Finished when it runs again.
     Restart,
-    /// Delete a standby's data and clone it again. Finished when that has begun.
+    /// Delete a standby's data and clone it again. Finished when that has begun. Nothing is deleted
+    /// until the leader has answered, and the order lapses if the lock becomes free first.
     Reinitialize {
         /// Interrupt whatever it is doing.
         force: bool,

@@ -54,7 +54,8 @@ pub fn rejoin(member: Lineage<'_>, position: Option<Position>, leader: Lineage<'
         let index = leader.forks.binary_search_by_key(&timeline, |fork| fork.ended);
         index.ok().and_then(|index| leader.forks.get(index))
     };
-    let forgotten = |timeline| leader.forks.first().is_some_and(|oldest| timeline < oldest.ended);
+    let oldest = leader.forks.first().map_or(leader.timeline, |fork| fork.ended);
+    let forgotten = |timeline| timeline < oldest;
     // Each timeline has one parent, so if the last forks agree, all do.
     let same_origin = member.forks.last().is_none_or(|own| {
         let later = leader.forks.iter().find(|fork| fork.ended > own.ended);

@@ -81,7 +81,15 @@ struct Rank {
 
 impl<'a> Ballot<'a> {
     /// Judges `members`, which should be everyone known.
-    pub fn new(facts: Facts<'a>, members: &'a [(&'a Name, Evidence<'a>)]) -> Self {
+    pub fn new(mut facts: Facts<'a>, members: &'a [(&'a Name, Evidence<'a>)]) -> Self {
+        // Patroni promotes without a claim, and in asynchronous mode leaves the last one standing.
+        let claim = value_of(&facts.cluster.sync).and_then(|sync| sync.claim.as_ref());
+        if claim.is_some_and(|claim| {
+            facts.predecessor.name == Some(&claim.member)
+                && claim.timeline < facts.cluster.timeline()
+        }) {
+            facts.predecessor = Predecessor::default();
+        }
         let answers = || {
             members.iter().filter_map(|(name, evidence)| match evidence {
                 Evidence::Answered(standing) => Some((*name, *standing)),
@@ -89,9 +97,10 @@ impl<'a> Ballot<'a> {
             })
         };
         let answer_of = |wanted| answers().find(|(name, _)| Some(*name) == wanted).map(|(_, s)| s);
-        let sync = value_of(&facts.cluster.sync).filter(|sync| {
-            facts.settings.synchronous_mode != SyncMode::Off && sync.leader.is_some()
-        });
+        // Settings that the store does not confirm may be from before the mode was turned on.
+        let turned_off = facts.settings.synchronous_mode == SyncMode::Off
+            && value_of(&facts.cluster.config).is_some();
+        let sync = value_of(&facts.cluster.sync).filter(|it| !turned_off && it.leader.is_some());
         let counts = |standing: &Standing| standing.sealed || !facts.final_votes;
         let mut votes: Vec<LogEnd> = answers()
             .filter(|(name, standing)| counts(standing) && sync.is_none_or(|sync| sync.lists(name)))
@@ -154,8 +163,11 @@ impl<'a> Ballot<'a> {
     pub fn decide(&self, name: &Name, standing: &Standing) -> Verdict {
         let verdict = self.judge(name, Evidence::Answered(standing));
         let own = self.preference(name, standing.failover_priority);
+        // The last primary may have come back with less than it wrote, as from a backup.
+        let published = value_of(&self.facts.cluster.status).and_then(|status| status.position);
+        let short = standing.log.map(|log| log.position) < published;
         let matters = |other: &Name, priority: u32| match &verdict {
-            Verdict::Eligible(Grounds::WholeLog) => {
+            Verdict::Eligible(Grounds::WholeLog) if !short => {
                 !self.facts.final_votes && self.preference(other, priority) > own
             }
             Verdict::Eligible(_) => true,
@@ -238,7 +250,9 @@ impl<'a> Ballot<'a> {
             }
         } else if let Some(record) = self.sync {
             return check_sync(name, settings.synchronous_mode, record, votes);
-        } else if settings.synchronous_mode != SyncMode::Off && cluster.sync.is_none() {
+        } else if settings.synchronous_mode != SyncMode::Off
+            && value_of(&cluster.sync).is_none_or(|sync| sync.claim.is_none())
+        {
             // With the record lost, any member may be the only holder of a commit.
             let needed = self.members.iter().filter(|(other, _)| !self.has_no_data(other)).count();
             if votes < needed {

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dcs_core::{Token, Version};
-use ha_engine::eligibility::{Grounds, Reason, Verdict};
+use ha_engine::eligibility::{Ballot, Evidence, Facts, Grounds, Predecessor, Reason, Verdict};
 use ha_engine::records::{
     Claim, Cluster, FailoverRequest, HistoryRow, RecordValue, StatusRecord, SyncRecord,
 };
@@ -140,6 +140,54 @@ fn with_the_sync_record_lost_every_member_must_be_heard() {
     election.cluster.sync = None;
     election.refuses("b", Reason::TooFewVotes { votes: 1, needed: 2 });
     election.answer("a", at(9_990)).admits("b", Grounds::WithinLag { lag: 0 });
+}
+
+#[test]
+fn an_emptied_sync_record_counts_as_lost() {
+    Election::new(SyncMode::Quorum, &["b"], 0)
+        .with(RecordValue::Sync(Arc::default()))
+        .answer("b", at(10_000))
+        .refuses("b", Reason::TooFewVotes { votes: 1, needed: 2 });
+}
+
+#[test]
+fn only_the_stored_settings_set_the_sync_record_aside() {
+    let mut election = Election::new(SyncMode::On, &["b"], 0).answer("c", at(10_000));
+    election.settings.synchronous_mode = SyncMode::Off;
+    election.refuses("c", Reason::TooFewVotes { votes: 0, needed: 1 });
+    let stored = RecordValue::Config(Arc::new(election.settings.clone().into()));
+    election.with(stored).admits("c", Grounds::WithinLag { lag: 0 });
+}
+
+#[test]
+fn a_claim_that_the_history_has_passed_does_not_name_the_last_primary() {
+    let election = Election::new(SyncMode::Off, &[], 0).answer("a", at(500));
+    election.admits("a", Grounds::WholeLog);
+    let row = HistoryRow { fork: Fork { ended: Timeline(2), at: Position(500) }, notes: vec![] };
+    election
+        .with(RecordValue::History(Arc::new(vec![row])))
+        .refuses("a", Reason::OldTimeline { own: Timeline(2), cluster: Timeline(3) });
+}
+
+#[test]
+fn a_primary_that_returns_with_less_than_it_published_waits_for_the_others() {
+    let Election { settings, cluster, .. } = Election::new(SyncMode::On, &["b"], 0);
+    let (a, b) = (Name::from("a"), Name::from("b"));
+    let decide = |standing: Standing| {
+        let facts = Facts {
+            settings: &settings,
+            cluster: &cluster,
+            request: None,
+            predecessor: Predecessor::default(),
+            final_votes: true,
+            handover: false,
+        };
+        let pending = Evidence::Pending { failover_priority: 1 };
+        Ballot::new(facts, &[(&a, Evidence::Answered(&standing)), (&b, pending)])
+            .decide(&a, &standing)
+    };
+    assert_eq!(decide(at(10_000)), Verdict::Eligible(Grounds::WholeLog));
+    assert_eq!(decide(at(9_000)), Verdict::Undecided(b.clone()));
 }
 
 proptest! {

@@ -1,5 +1,6 @@
-//! The engine's pure functions. The state machine as a whole is tested in `ha-sim`.
+//! The engine's pure functions, and odd records. The state machine as a whole is tested in `ha-sim`.
 
+mod alone;
 mod eligibility;
 mod records;
 mod rejoin;

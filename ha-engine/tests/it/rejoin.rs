@@ -61,7 +61,7 @@ proptest! {
         prop_assert_eq!(verdict == Rejoin::Follow, fits, "{:?}", verdict);
 
         // With less to go on it may not know, but it is never wrong.
-        let oldest = forgotten.index(leader.forks.len().max(1));
+        let oldest = forgotten.index(leader.forks.len() + 1);
         let trimmed = Lineage { forks: &leader.forks[oldest..], ..leader.lineage() };
         for position in [None, Some(member.end())] {
             match rejoin(member.lineage(), position, trimmed) {

@@ -7,6 +7,7 @@ use dcs_core::{ClusterStore, RecordName};
 use ha_engine::records::{self, MemberState};
 use ha_engine::{Activity, CommandError, SyncMode};
 use ha_runtime::{Agent, AgentConfig, Fencing};
+use ha_runtime::api::Credentials;
 use reqwest::Method;
 use serde_json::json;
 
@@ -26,6 +27,23 @@ async fn a_quorum_failover_takes_votes_over_http_and_keeps_the_acknowledged_writ
     assert_eq!(c.service.toy.report().position, written);
     assert!(b.service.count("detach") > 0, "b was not asked for its vote");
     b.follows("c").await;
+}
+
+#[tokio::test]
+async fn members_that_lack_each_others_password_still_fail_over_and_a_stranger_detaches_nobody() {
+    let mut cluster = Cluster::new(SyncMode::Quorum);
+    cluster.api.auth = Some(Credentials::new("admin", "right"));
+    cluster.api.client.auth = Some(Credentials::new("admin", "wrong"));
+    let [a, b, c] = cluster.three().await;
+    let forged = json!({"to": {"scope": "test", "name": "b"}, "candidate": "c", "token": u64::MAX});
+    assert_eq!(b.post("/vote", forged).await.0, 401);
+    assert_eq!(b.service.count("detach"), 0);
+
+    b.service.toy.stall(true);
+    assert!(a.service.toy.write(100));
+    a.agent.leave().await;
+    a.service.toy.change(|it| it.condition = ha_engine::Condition::Stopped { was_primary: true });
+    c.leads().await;
 }
 
 #[tokio::test]
@@ -54,6 +72,17 @@ async fn a_shutdown_hands_over_leaves_the_entry_saying_stopped_and_closes_the_po
     assert!(a.request(Method::GET, "/").send().await.unwrap_err().is_connect());
     b.until("see a successor", |status| status.leader.as_deref().is_some_and(|it| it != "a")).await;
     a.agent.shutdown().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_name_that_the_sync_record_cannot_list_is_refused() {
+    let cluster = Cluster::new(SyncMode::Quorum);
+    for name in ["b,c", "b "] {
+        let (service, store) = (cluster.service(name), cluster.store.client());
+        let config = AgentConfig::new("test", name, "b", cluster.api.clone());
+        let agent = Agent::new(config, store.clone(), store, service, Fencing::AgentOnly);
+        assert!(matches!(agent.start().await, Err(ha_runtime::AgentError::Name(_))));
+    }
 }
 
 // With a second worker, nothing but the driver keeps the stop from overtaking.

@@ -1,0 +1,180 @@
+//! One engine among records and services that no simulated cluster produces.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dcs_core::machine::{Call, Reply};
+use dcs_core::{
+    Grant, Holder, LeaderKey, LeaseRecord, Mono, Nonce, Observation, StoreError, Token, Version,
+};
+use ha_engine::records::{Claim, Cluster, RecordValue, Stored, SyncRecord, value_of};
+use ha_engine::{
+    Abilities, Action, Activity, Command, Condition, Effect, Engine, Id, Input, Position, Report,
+    Settings, Setup, StopMode, SyncMode, SyncRule, Tags, Timeline,
+};
+
+/// Member `a`, whose store always answers, whose peers never do, and whose service never changes.
+struct Alone {
+    engine: Engine,
+    now: Mono,
+    revision: u64,
+    lock: Observation,
+    cluster: Cluster,
+    report: Report,
+    /// Each of them failed.
+    actions: Vec<Action>,
+}
+
+impl Alone {
+    fn new(mode: SyncMode, report: Report) -> Self {
+        let setup = Setup {
+            holder: Holder { name: "a".into(), nonce: Nonce(1) },
+            api_url: "http://a".into(),
+            conn_url: "a".into(),
+            tags: Tags::default(),
+            abilities: Abilities { synchronous: true, durable: true },
+            config: Settings { synchronous_mode: mode, ..Settings::default() }.into(),
+            may_bootstrap: false,
+            inherited_lease: None,
+        };
+        Self {
+            engine: Engine::new(Mono::ZERO, setup),
+            now: Mono::ZERO,
+            revision: 0,
+            lock: Observation { version: None, record: None, key: LeaderKey::Absent },
+            cluster: Cluster::default(),
+            report,
+            actions: Vec::new(),
+        }
+    }
+
+    fn store(&mut self, value: RecordValue) -> Version {
+        self.revision += 1;
+        self.cluster.set(value, Version::new(self.revision));
+        Version::new(self.revision)
+    }
+
+    fn claimed_by(&mut self, member: &str, token: u64, record: SyncRecord) {
+        let (member, timeline) = (member.into(), self.report.timeline);
+        let claim = Some(Claim { member, token: Token(token), timeline, unguarded: false });
+        self.store(RecordValue::Sync(Arc::new(SyncRecord { claim, ..record })));
+    }
+
+    fn write_lock(&mut self, record: LeaseRecord) -> Grant {
+        self.revision += 1;
+        let (version, token) =
+            (Version::new(self.revision), record.token.unwrap_or(Token(self.revision)));
+        let key = if record.released { LeaderKey::Absent } else { LeaderKey::Written };
+        let record = Some(LeaseRecord { token: Some(token), ..record });
+        self.lock = Observation { version: Some(version.clone()), record, key };
+        Grant { version, token }
+    }
+
+    fn perform(&mut self, effect: Effect) -> Option<Input> {
+        Some(match effect {
+            Effect::Lock(request) => Input::Lock(
+                request.id,
+                match request.call {
+                    Call::Observe => Reply::Observed(Ok(self.lock.clone())),
+                    Call::Acquire { record, .. } => Reply::Acquired(Ok(self.write_lock(record))),
+                    Call::Renew { record, .. } => {
+                        Reply::Renewed(Ok(self.write_lock(record).version))
+                    }
+                    Call::Release { record, .. } => {
+                        self.write_lock(record);
+                        Reply::Released(Ok(()))
+                    }
+                },
+            ),
+            Effect::Load { id, .. } => Input::Loaded {
+                id,
+                result: Ok(self.cluster.clone()),
+                wall_clock: Default::default(),
+            },
+            Effect::Write { id, value, .. } => Input::Written(id, Ok(self.store(value))),
+            Effect::Announce { id, .. } => Input::Announced(id, Ok(())),
+            Effect::Probe(id) => Input::Probed(id, self.report.clone()),
+            Effect::Act(id, action) => {
+                self.actions.push(action);
+                Input::Acted(id, Err("it would not".into()))
+            }
+            Effect::Ask { id, .. } => Input::Answered(id, None),
+            Effect::Guard(lease) => Input::Guarded(lease),
+            Effect::Answer(..) | Effect::Finish(..) | Effect::Changed(_) => return None,
+        })
+    }
+
+    /// Gives the engine `input`, and runs it for four seconds. Each input takes a millisecond.
+    fn run(&mut self, input: Input) {
+        let (end, mut inputs) = (self.now + Duration::from_secs(4), VecDeque::from([input]));
+        while self.now < end {
+            let input = inputs.pop_front().unwrap_or_else(|| {
+                self.now = self.engine.next_deadline().clamp(self.now, end);
+                Input::Tick
+            });
+            self.now = self.now + Duration::from_millis(1);
+            for effect in self.engine.handle(self.now, input) {
+                inputs.extend(self.perform(effect));
+            }
+        }
+    }
+}
+
+fn running(condition: Condition, timeline: Timeline) -> Report {
+    let sealed = condition == Condition::Standby;
+    Report { timeline, position: Some(Position(100)), sealed, ..Report::new(condition) }
+}
+
+#[test]
+fn a_claim_from_a_store_with_higher_tokens_does_not_bar_promotion_for_ever() {
+    let mut member = Alone::new(SyncMode::Off, running(Condition::Standby, Timeline(1)));
+    member.claimed_by("b", 1_000_000, SyncRecord::default());
+    member.run(Input::Tick);
+    assert!(matches!(member.actions.first(), Some(Action::Promote { .. })));
+}
+
+#[test]
+fn without_timelines_a_primary_found_running_leads_only_under_its_own_claim() {
+    for (claimant, leads) in [("a", true), ("b", false)] {
+        let mut member = Alone::new(SyncMode::Off, running(Condition::Primary, Timeline::NONE));
+        member.claimed_by(claimant, 1, SyncRecord::default());
+        member.run(Input::Tick);
+        assert_eq!(matches!(member.engine.activity(), Activity::Leading(_)), leads);
+        assert_eq!(member.actions.contains(&Action::Stop(StopMode::Immediate)), !leads);
+    }
+}
+
+#[test]
+fn a_malformed_config_does_not_turn_synchronous_replication_off() {
+    let sync = SyncRule { standbys: ["b".into()].into(), acks: 1 };
+    let voters = sync.standbys.clone();
+    let report = Report { sync, ..running(Condition::Primary, Timeline(1)) };
+    let mut member = Alone::new(SyncMode::Off, report);
+    member.claimed_by(
+        "a",
+        1,
+        SyncRecord { leader: Some("a".into()), voters, ..Default::default() },
+    );
+    let fault = StoreError::Malformed { key: "config".into(), cause: "a typo".into() };
+    member.cluster.config = Some(Stored { value: Err(fault), version: Version::new(0_u64) });
+    member.run(Input::Tick);
+    assert!(matches!(member.engine.activity(), Activity::Leading(_)));
+    assert!(value_of(&member.cluster.sync).is_some_and(|record| record.lists("b")));
+    assert_eq!(member.actions, []);
+}
+
+#[test]
+fn a_foreign_primary_that_will_not_stop_for_a_reinitialization_is_tried_again() {
+    let report = Report { identity: Some("1".into()), ..running(Condition::Primary, Timeline(1)) };
+    let mut member = Alone::new(SyncMode::Off, report);
+    member.store(RecordValue::Initialize(Arc::new("2".into())));
+    let leader = r#"{"conn_url":"b","role":"primary","state":"running"}"#;
+    member.cluster.members.insert("b".into(), Ok(Arc::new(serde_json::from_str(leader).unwrap())));
+    member.lock.key = LeaderKey::Foreign { name: "b".into(), ttl: None };
+    member.run(Input::Tick);
+    assert_eq!(member.actions, []);
+    member.run(Input::Command(Id(1), Command::Reinitialize { force: false, from_leader: false }));
+    assert!(member.actions.len() > 1);
+    assert!(member.actions.iter().all(|action| matches!(action, Action::Stop(_))));
+}
