@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
+use anyhow::ensure;
 use serde_json::json;
 use testkit::Signal;
 use testkit::postgres::{Cluster, Options, StoreKind, Version, Writers, signal};
@@ -113,7 +114,7 @@ fn a_primary_that_is_shut_down_hands_over() {
     writers.wait_for_write(|write| write.member != old).unwrap();
     let gone = || {
         let left = cluster.members[old].pids();
-        anyhow::ensure!(left.is_empty(), "{left:?} are left");
+        ensure!(left.is_empty(), "{left:?} are left");
         Ok(())
     };
     soon("the server and the guard to end", gone);

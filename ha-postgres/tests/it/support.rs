@@ -70,7 +70,7 @@ pub fn still_runs(member: &Member, postmaster: u32) -> Result<()> {
     Ok(())
 }
 
-/// Waits until the member takes its lease from the lock and its guard is armed with it.
+/// Waits until the member leads and its guard is armed.
 pub fn wait_guarded(member: &Member) {
     let guarded = || {
         let status = member.get("/primary")?.ok()?.json()?;

@@ -1,6 +1,7 @@
 //! Each fault of the agent, at `ttl` 3 and 10.
 
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use testkit::postgres::{Member, signal};
@@ -91,13 +92,13 @@ fn loop_wedged(ttl: u64) {
     let scene = Scene::new(asynchronous(ttl));
     let (lease, member) = (scene.lease(), &scene.cluster.members[scene.primary]);
     let wedged = FrozenThread::of(member.agent_pid().unwrap()).unwrap();
-    let (expiry, (last_alive, failed_at)) = std::thread::scope(|scope| {
+    let (expiry, (last_alive, failed_at)) = thread::scope(|scope| {
         let probe = scope.spawn(|| watch_liveness(member));
         (lease.expiry(), probe.join().unwrap())
     });
     scene.check_fenced_by(expiry);
     // The guard fences 18% of the ttl before the expiry, which `expiry` may understate a little.
-    let deadline = expiry - std::time::Duration::from_secs(ttl) / 10;
+    let deadline = expiry - Duration::from_secs(ttl) / 10;
     assert!(last_alive < deadline, "/liveness passed {:?} too long", last_alive - deadline);
     report("from /liveness failing to the lock's expiry", expiry - failed_at);
     assert_eq!(member.get("/primary").unwrap().status, 503);

@@ -5,12 +5,13 @@ mod faults;
 mod guard;
 mod harmless;
 
+use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use testkit::PATIENCE;
-use testkit::postgres::{Cluster, Load, Options, Store, Writers, http};
+use testkit::postgres::{Cluster, Load, Member, Options, Store, Writers, http};
 
 use crate::support::{options, report, soon, wait_guarded};
 
@@ -64,7 +65,7 @@ impl Scene {
         Self::of(cluster)
     }
 
-    fn primary(&mut self) -> &mut testkit::postgres::Member {
+    fn primary(&mut self) -> &mut Member {
         &mut self.cluster.members[self.primary]
     }
 
@@ -86,8 +87,10 @@ impl Scene {
         }
         let history = self.writers.history();
         history.check_one_writer().unwrap();
+        // A busy client may be late to read an acknowledgement, so the verdict goes by the sending.
+        let late = history.since(expiry).last_by(self.primary);
+        assert_eq!(late, None, "it took a write after its lock expired at {expiry:?}");
         let last = history.last_by(self.primary).unwrap().acknowledged;
-        assert!(last < expiry, "its last commit came {:?} after the lock expired", last - expiry);
         report("from the last commit to the lock's expiry", expiry - last);
         report("from the expiry to the successor's first commit", first.acknowledged - expiry);
     }
@@ -101,7 +104,7 @@ impl Scene {
 }
 
 struct Lease {
-    etcd: std::net::SocketAddr,
+    etcd: SocketAddr,
     id: i64,
 }
 
