@@ -6,8 +6,8 @@ use dcs_core::memory::Fault;
 use dcs_core::{ClusterStore, RecordName};
 use ha_engine::records::{self, MemberState};
 use ha_engine::{Activity, CommandError, SyncMode};
-use ha_runtime::{Agent, AgentConfig, Fencing};
 use ha_runtime::api::Credentials;
+use ha_runtime::{Agent, AgentConfig, Fencing};
 use reqwest::Method;
 use serde_json::json;
 
