@@ -6,7 +6,7 @@ name: pg-1
 restapi:
   listen: 0.0.0.0:8008
   connect_address: 192.0.2.11:8008
-  # Changes and votes need this. It must be the same on every member.
+  # Changes need this. Give every member the same.
   authentication:
     username: admin
     password: change me

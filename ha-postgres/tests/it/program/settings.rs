@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 use testkit::postgres::{Cluster, Member, Store, merge};
+use testkit::{PATIENCE, wait_until};
 
 use super::{command, etcd_of, lone_member, wait_for_answer, wait_for_field, wait_for_log};
 use crate::support::{options, still_runs};
@@ -56,7 +57,7 @@ fn a_change_applies_at_once_or_waits_for_a_restart() {
         anyhow::ensure!(command(standby, "list").ok().matches("pending").count() == 2);
         Ok(())
     };
-    testkit::wait_until("`list` to show both", testkit::PATIENCE, shown).unwrap();
+    wait_until("`list` to show both", PATIENCE, shown).unwrap();
 }
 
 #[test]
@@ -85,9 +86,16 @@ fn a_bad_change_is_refused_and_the_last_good_one_outlives_the_agent() {
     still_runs(member, postmaster).unwrap();
 
     assert!(member.process().terminate().unwrap().success());
-    cluster.form().unwrap();
-    let member = &cluster.members[0];
-    assert_eq!(member.sql("SHOW work_mem").unwrap(), "7MB");
+    member.start().unwrap();
+    wait_for_log(member, "blocked: the record config is malformed");
     let saved = fs::read(member.data_dir().join("patroni.dynamic.json")).unwrap();
     assert_eq!(serde_json::from_slice::<Value>(&saved).unwrap(), stored);
+
+    etcd_of(&mut cluster.store).ctl(&["del", RECORD]).unwrap();
+    wait_for_answer(member, "SHOW work_mem", "7MB");
+    let restored = || {
+        anyhow::ensure!(member.get("/config")?.json()? == stored);
+        Ok(())
+    };
+    wait_until("the last good record to be stored again", PATIENCE, restored).unwrap();
 }
