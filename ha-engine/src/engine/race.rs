@@ -15,7 +15,7 @@ use crate::{Activity, Name, Question, Report, Source, Standing, Unfit};
 pub(super) struct Race {
     /// Since when the lock has been free, or its holder has looked dead.
     suspected_since: Option<Mono>,
-    free_since: Option<Mono>,
+    pub free_since: Option<Mono>,
     /// A member that has log which this one needs, and cannot be promoted itself.
     pub catch_up_from: Option<Source>,
 }
@@ -126,7 +126,7 @@ impl MemberContext {
         let facts = Facts {
             settings: &self.settings,
             cluster: self.ledger.cluster()?,
-            request: self.ledger.due_request(self.now()),
+            request: self.request(),
             predecessor,
             final_votes: election == Election::Final,
             handover: election == Election::Handover,

@@ -129,6 +129,9 @@ impl Standby {
             _ if replace && may_start => {
                 self.act(cx, Action::Stop(StopMode::Immediate), Activity::Stopping)
             }
+            Condition::Stopped { .. } if leader.is_none() && self.must_spare_standbys(cx) => {
+                Activity::StandingBy
+            }
             Condition::Stopped { was_primary } => self.start(cx, &report, *was_primary, leader),
             Condition::Failing { cause } => Activity::Blocked(Obstacle::Failing(cause.clone())),
             _ => self.follow(cx, &report, leader),
@@ -156,6 +159,17 @@ impl Standby {
         if leader.is_some_and(|leader| leader.source.name != *source) {
             cx.peers.shun(source, cx.out.now);
         }
+    }
+
+    /// A former primary that is not durable may come back with less than its standbys have, and they
+    /// would copy that. So it stays down until they have had a `ttl` to elect one of themselves.
+    fn must_spare_standbys(&self, cx: &mut MemberContext) -> bool {
+        let was_last = cx.ledger.claim().is_some_and(|claim| claim.member == cx.name);
+        !cx.abilities.durable
+            && was_last
+            && cx.orders.restart.is_none()
+            && cx.peers.iter().any(|(_, peer)| peer.present(&cx.out).is_some())
+            && self.race.free_since.is_none_or(|since| !cx.out.due(since + cx.out.ttl.duration()))
     }
 
     fn copy(&mut self, cx: &mut MemberContext, leader: Option<&Upstream>) -> Activity {

@@ -274,7 +274,6 @@ impl World {
     }
 
     fn replace_data(&mut self, member: Member, data: Data) {
-        self.hosts[member].agent.iter_mut().for_each(|agent| agent.data_condemned = false);
         let service = &mut self.hosts[member].service;
         (service.data, service.sealed, service.unreported) = (Some(data), data.was_primary, 0);
     }

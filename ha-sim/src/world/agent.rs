@@ -19,8 +19,7 @@ pub struct Agent {
     pub engine: Engine,
     /// How the last command ended.
     pub finished: Option<Result<(), CommandError>>,
-    /// An operator has had it drop its data, which it has yet to do.
-    pub(super) data_condemned: bool,
+
     pub(super) serial: Serial,
     pub(super) action: Option<Running>,
     /// The watch on the lock, and the one on the cluster.
@@ -47,7 +46,7 @@ impl World {
             label: engine.activity().label(),
             engine,
             finished: None,
-            data_condemned: false,
+
             serial: self.next_serial(),
             action: None,
             watches: Default::default(),
@@ -144,7 +143,6 @@ impl World {
                 self.start_agent(member);
             }
         } else if let Some(agent) = &mut self.hosts[member].agent {
-            agent.data_condemned |= id == REINITIALIZE && result.is_ok();
             agent.finished = Some(result);
         }
     }

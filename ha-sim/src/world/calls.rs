@@ -156,6 +156,7 @@ impl World {
         match &reply {
             Reply::Acquired(Ok(grant)) => {
                 self.detail(member, || format!("store: acquired, token {}", grant.token));
+                self.judge.granted[member.index()] = Some(grant.token);
                 self.sweep();
             }
             Reply::Acquired(Err(_)) => self.detail(member, || "store: acquire refused".into()),

@@ -31,8 +31,11 @@ pub struct Judge {
     was_off: bool,
     /// Strict mode has been on from the start.
     strict: bool,
-    /// Commits on earlier branches are not protected: an operator has accepted their loss.
-    waived_before: BranchId,
+    /// The last token that the store granted to each member.
+    pub(super) granted: [Option<Token>; Member::LIMIT],
+    /// Commits of earlier terms are not protected: they were asynchronous, or an operator has
+    /// accepted their loss.
+    waived_before: Option<Token>,
 }
 
 impl Judge {
@@ -51,7 +54,8 @@ impl Judge {
             binding,
             was_off: !binding,
             strict: binding && blueprint.settings.synchronous_mode_strict,
-            waived_before: 0,
+            granted: [None; Member::LIMIT],
+            waived_before: None,
         }
     }
 
@@ -152,12 +156,13 @@ impl World {
         if self.judge.strict && self.hosts[primary].service.rule.acks == 0 {
             self.fail(Violation::UnreplicatedCommit(primary));
         }
+        let term = self.judge.granted[primary.index()];
         if !self.judge.binding && self.has_turned_synchronous(primary, acknowledged) {
-            (self.judge.binding, self.judge.waived_before) = (true, acknowledged.branch);
+            (self.judge.binding, self.judge.waived_before) = (true, term);
         }
         // A primary that wakes up late may still acknowledge what its successor has kept.
         let kept = self.judge.protected.is_some_and(|all| self.tree.contains(all, acknowledged));
-        if self.judge.binding && acknowledged.branch >= self.judge.waived_before && !kept {
+        if self.judge.binding && term >= self.judge.waived_before && !kept {
             self.require_protected(primary, acknowledged);
             self.judge.protected = Some(acknowledged);
         }
@@ -182,11 +187,11 @@ impl World {
 
     pub(super) fn judge_activity(&mut self, member: Member, activity: &Activity) {
         match activity {
-            Activity::Promoting(_, Grounds::Forced(_)) if self.judge.forced.contains(member) => {
+            Activity::Promoting(term, Grounds::Forced(_)) if self.judge.forced.contains(member) => {
                 self.flow();
                 let both = self.judge.protected.zip(self.hosts[member].service.log());
                 self.judge.protected = both.and_then(|(all, kept)| self.tree.common(all, kept));
-                self.judge.waived_before = self.tree.next_id();
+                self.judge.waived_before = Some(*term);
             }
             Activity::Demoting(Demotion::Switchover(_) | Demotion::Shutdown) => {}
             Activity::Demoting(_) => {

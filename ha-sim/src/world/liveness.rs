@@ -65,10 +65,7 @@ impl World {
     fn usable_log(&self, member: Member) -> Option<Log> {
         let host = &self.hosts[member];
         let identity = value_of(&self.store.cluster.initialize);
-        let log = host
-            .service
-            .log()
-            .filter(|_| host.agent.as_ref().is_some_and(|it| !it.data_condemned))?;
+        let log = host.service.log().filter(|_| host.conditions.wants_agent())?;
         let own = identity.is_none_or(|identity| **identity == *self.tree.branch(log).identity);
         (own || !self.blueprint.service.timelines).then_some(log)
     }

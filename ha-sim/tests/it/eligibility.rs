@@ -108,3 +108,13 @@ fn a_crashed_primary_that_is_not_durable_gives_way_to_a_standby() -> Script {
     sim.await_successor(A, 0.5)?;
     sim.settle()
 }
+
+#[test]
+fn standbys_do_not_copy_a_former_primary_that_has_lost_its_data() -> Script {
+    let mut sim = formed(without_failsafe(3).with_service(ServiceKind::REDIS))?;
+    let written = sim.log_end(B);
+    sim.inject(A, Fault::StoreCut);
+    sim.await_successor(A, 1.5)?;
+    assert!(sim.log_end(B) >= written && sim.log_end(C) >= written);
+    sim.settle()
+}
