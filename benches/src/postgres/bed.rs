@@ -112,7 +112,14 @@ pub struct Bed {
 impl Bed {
     /// Waits until the cluster is [whole](Self::whole), and then for a random phase of its loops.
     pub fn settle(&self) -> Result<(usize, usize)> {
-        self.whole().inspect(|_| sleep(CALM + random_phase(self.spec.period())))
+        self.calm().inspect(|_| sleep(random_phase(self.spec.period())))
+    }
+
+    /// Looks twice, since an agent may answer a request before it has begun to carry it out.
+    pub fn calm(&self) -> Result<(usize, usize)> {
+        self.whole()?;
+        sleep(CALM);
+        self.whole()
     }
 
     /// Waits until every standby streams. Returns the primary and a standby that may succeed it.

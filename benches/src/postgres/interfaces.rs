@@ -29,12 +29,29 @@ pub fn idle(plan: &mut Plan) {
             let shares = host::cpu_shares([&pids[0], &pids[1]], IDLE_WINDOW)?;
             for ((side, share), pids) in Side::BOTH.into_iter().zip(shares).zip(&pids) {
                 cpu.record(side, &[share / members]);
-                let total: f64 = pids.iter().map(|&pid| host::pss(pid)).sum::<Result<_>>()?;
-                memory.record(side, &[total / members]);
+                memory.record(side, &[total_pss(pids)? / members]);
             }
         }
         Ok(())
     });
+
+    // Agents on one host share their code, which agents on a host each cannot.
+    let alone = Row::new("Idle memory, as its host's only member", Unit::Bytes);
+    let alone = plan.row(alone.beside("Patroni"));
+    for side in Side::BOTH {
+        plan.job(&alone, side, Pace::Busy, move |options, row| {
+            let bed = Spec::new(options, side, Timing::Defaults).members(1).start()?;
+            for _ in 0..options.runs {
+                sleep(Duration::from_secs(1));
+                row.record(side, &[total_pss(&agent_processes(&bed)?)?]);
+            }
+            Ok(())
+        });
+    }
+}
+
+fn total_pss(pids: &[u32]) -> Result<f64> {
+    pids.iter().map(|&pid| host::pss(pid)).sum()
 }
 
 fn agent_processes(bed: &Bed) -> Result<Vec<u32>> {

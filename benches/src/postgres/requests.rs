@@ -98,7 +98,7 @@ fn measure(options: &Options, side: Side, rows: &Rows) -> Result<()> {
     }
     for run in 0..options.runs {
         for ((method, path, body), row) in CHANGES.iter().zip(&rows.changes) {
-            let standby = &bed.cluster.members[bed.settle()?.1];
+            let standby = &bed.cluster.members[bed.calm()?.1];
             let body = match body(run) {
                 Value::Null => rewritten_config(standby, run)?,
                 body => body,
@@ -123,7 +123,7 @@ fn rewritten_config(member: &Member, run: u16) -> Result<Value> {
 }
 
 fn run_command(bed: &Bed, line: &str) -> Result<Duration> {
-    let standby = &bed.cluster.members[bed.settle()?.1];
+    let standby = &bed.cluster.members[bed.calm()?.1];
     let file = standby.write_config()?;
     let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
     let mut command = match bed.spec.side {
