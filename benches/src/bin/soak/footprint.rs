@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use testkit::postgres::Member;
+use testkit::{PATIENCE, wait_until};
 
 /// How far a floor may rise. Roles differ, and allocators warm up.
 const ALLOWED: Footprint = Footprint { heap_kib: 3 * 1024, descriptors: 8 };
@@ -24,11 +25,20 @@ impl Footprint {
         Some(Self { heap_kib: heap.split_whitespace().next()?.parse().ok()?, descriptors })
     }
 
+    fn least(self, other: Self) -> Self {
+        let descriptors = self.descriptors.min(other.descriptors);
+        Self { heap_kib: self.heap_kib.min(other.heap_kib), descriptors }
+    }
+
     fn floor(samples: &[Self]) -> Option<Self> {
-        Some(Self {
-            heap_kib: samples.iter().map(|sample| sample.heap_kib).min()?,
-            descriptors: samples.iter().map(|sample| sample.descriptors).min()?,
-        })
+        samples.iter().copied().reduce(Self::least)
+    }
+
+    fn admits(self, later: Self) -> Result<()> {
+        let flat = later.heap_kib <= self.heap_kib + ALLOWED.heap_kib
+            && later.descriptors <= self.descriptors + ALLOWED.descriptors;
+        ensure!(flat, "it grew from {self} to {later}");
+        Ok(())
     }
 }
 
@@ -60,13 +70,19 @@ impl Footprints {
         }
     }
 
-    pub fn check_flat(&self) -> Result<()> {
+    /// Faults leave idle connections in pools for a while, so descriptors get time to go back.
+    pub fn wait_until_flat(&self, members: &[Member]) -> Result<()> {
+        let living: Vec<_> = members.iter().flat_map(Member::pids).collect();
         // In a shorter life, one sample at a busy moment would be the floor.
-        for ((role, member, _), samples) in self.0.iter().filter(|(_, life)| life.len() >= 9) {
-            let Some((first, last)) = floors(samples) else { continue };
-            let flat = last.heap_kib <= first.heap_kib + ALLOWED.heap_kib
-                && last.descriptors <= first.descriptors + ALLOWED.descriptors;
-            ensure!(flat, "the {role} of {member} grew from {first} to {last}");
+        for ((role, member, pid), life) in self.0.iter().filter(|(_, life)| life.len() >= 9) {
+            let Some((first, last)) = floors(life) else { continue };
+            let outcome = match living.contains(pid) {
+                true => wait_until("a flat footprint", PATIENCE * 2, || {
+                    first.admits(Footprint::of(*pid).map_or(last, |now| now.least(last)))
+                }),
+                false => first.admits(Footprint { descriptors: 0, ..last }),
+            };
+            outcome.with_context(|| format!("the {role} of {member} leaks"))?;
         }
         Ok(())
     }
@@ -87,7 +103,8 @@ mod tests {
 
     fn check(descriptors: impl Fn(usize) -> usize) -> Result<()> {
         let life = (0..30).map(|n| Footprint { heap_kib: 2000, descriptors: descriptors(n) });
-        Footprints([(("agent", "pg-1".into(), 1), life.collect())].into()).check_flat()
+        let (first, last) = floors(&life.collect::<Vec<_>>()).unwrap();
+        first.admits(last)
     }
 
     #[test]

@@ -123,7 +123,7 @@ impl Judge {
             ensure!(sums.iter().all(|sum| *sum == sums[0]), "counts and sums are {sums:?}");
             Ok(())
         })?;
-        self.footprints.check_flat()
+        self.footprints.wait_until_flat(&world.cluster.members)
     }
 
     pub fn summary(&self, world: &World, time: Duration) -> String {
