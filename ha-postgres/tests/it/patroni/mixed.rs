@@ -1,30 +1,37 @@
 //! Clusters in which some members run Patroni, and some `ha-postgres`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use jiff::Timestamp;
 use serde_json::{Value, json};
-use testkit::postgres::{Agent, Cluster, Writers};
+use testkit::postgres::{Agent, Cluster, Options, Writers};
 
-use super::{promote, under_patroni};
+use super::{hand_to, patronictl, promote, under_patroni};
 use crate::support::{judge, protected, report, soon, still_runs, throughout};
 
 const PATRONI: usize = 0;
 const OURS: usize = 1;
 /// Patroni raises this to 20 for itself.
-const TTL: u64 = 10;
+const TTL: Duration = Duration::from_secs(10);
 
 /// Patroni creates the cluster, and the second member, which is ours, clones it.
-fn start(members: usize, settings: Value) -> (Cluster, Writers) {
-    let options = under_patroni().members(members).settings(json!({"ttl": TTL}));
-    let mut cluster = Cluster::prepare(options.settings(settings)).unwrap();
+fn start(options: Options) -> (Cluster, Writers) {
+    let mut cluster = Cluster::prepare(options).unwrap();
     cluster.members[OURS].agent = Agent::HaPostgres;
     for member in &mut cluster.members[OURS..] {
         member.configure(json!({"bootstrap": null}));
     }
     assert_eq!(cluster.form().unwrap(), PATRONI);
+    patronictl(&cluster, &format!("edit-config --force -q -s ttl={}", TTL.as_secs()));
     let writers = Writers::start(&cluster).unwrap();
     (cluster, writers)
+}
+
+/// Their API has a password, which each agent must present to the other.
+fn two_members(settings: Value) -> Options {
+    let overrides = json!({"restapi": {"authentication": {"username": "api", "password": "a: b"}}});
+    Options { overrides, ..under_patroni().members(2).settings(settings) }
 }
 
 fn hand_over(cluster: &Cluster, writers: &Writers, verb: &str, to: usize) {
@@ -50,7 +57,7 @@ fn lose_the_primary(cluster: &mut Cluster, writers: &Writers) -> usize {
 #[test]
 #[ignore = "needs PostgreSQL, etcd and Patroni"]
 fn the_lead_passes_both_ways_in_quorum_mode() {
-    let (mut cluster, writers) = start(3, json!({}));
+    let (mut cluster, writers) = start(under_patroni());
     for verb in ["switchover", "failover"] {
         for to in [OURS, PATRONI] {
             protected(&cluster);
@@ -63,7 +70,7 @@ fn the_lead_passes_both_ways_in_quorum_mode() {
         if protected(&cluster) != primary {
             hand_over(&cluster, &writers, "switchover", primary);
         }
-        super::hand_to(agent, &mut cluster, &[2]);
+        hand_to(agent, &mut cluster, &[2]);
         protected(&cluster);
         let new = lose_the_primary(&mut cluster, &writers);
         assert_eq!(cluster.members[new].agent, agent);
@@ -74,7 +81,7 @@ fn the_lead_passes_both_ways_in_quorum_mode() {
 #[test]
 #[ignore = "needs PostgreSQL, etcd and Patroni"]
 fn the_lead_passes_both_ways_with_one_synchronous_standby() {
-    let (mut cluster, writers) = start(2, json!({"synchronous_mode": true}));
+    let (mut cluster, writers) = start(two_members(json!({"synchronous_mode": true})));
     for to in [OURS, PATRONI] {
         protected(&cluster);
         hand_over(&cluster, &writers, "switchover", to);
@@ -89,7 +96,7 @@ fn the_lead_passes_both_ways_with_one_synchronous_standby() {
 #[test]
 #[ignore = "needs PostgreSQL, etcd and Patroni"]
 fn the_lead_passes_both_ways_in_asynchronous_mode() {
-    let (mut cluster, writers) = start(2, json!({"synchronous_mode": false}));
+    let (mut cluster, writers) = start(two_members(json!({"synchronous_mode": false})));
     for to in [OURS, PATRONI] {
         hand_over(&cluster, &writers, "switchover", to);
     }
@@ -115,7 +122,7 @@ fn wait_for_failsafe_record(cluster: &Cluster) {
 #[test]
 #[ignore = "needs PostgreSQL, etcd and Patroni"]
 fn either_primary_outlives_the_store_on_the_other_agents_promises() {
-    let (mut cluster, writers) = start(2, json!({"retry_timeout": 5}));
+    let (mut cluster, writers) = start(two_members(json!({"retry_timeout": 5})));
     for primary in [PATRONI, OURS] {
         if protected(&cluster) != primary {
             hand_over(&cluster, &writers, "switchover", primary);
@@ -130,14 +137,18 @@ fn either_primary_outlives_the_store_on_the_other_agents_promises() {
             ensure!(status["failsafe_mode_is_active"] == true, "{status}");
             Ok(())
         });
-        let ttl = std::time::Duration::from_secs(TTL);
-        throughout(ttl, || still_runs(&cluster.members[primary], postmaster));
+        throughout(TTL, || still_runs(&cluster.members[primary], postmaster));
         assert_eq!(writers.wait_for_write(|_| true).unwrap().member, primary);
 
         cluster.store.restart(0).unwrap();
-        soon("the store to be used again", || {
-            cluster.patch_settings(json!({"check_timeline": primary == PATRONI}))
-        });
+        let back = Timestamp::now().as_second();
+        for member in &cluster.members {
+            soon("the store to be used again", || {
+                let status = member.get("/patroni")?.json()?;
+                ensure!(status["dcs_last_seen"].as_i64() > Some(back), "{status}");
+                Ok(())
+            });
+        }
         assert_eq!(protected(&cluster), primary);
         still_runs(&cluster.members[primary], postmaster).unwrap();
     }

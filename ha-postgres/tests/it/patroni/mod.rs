@@ -54,20 +54,25 @@ fn promote(cluster: &Cluster, verb: &str, candidate: usize) {
     assert_eq!(cluster.wait_healthy().unwrap(), candidate);
 }
 
-/// The procedure of the migration guide, for these members.
+/// The procedure of the migration guide for these members, without the cost of starting Python.
 fn hand_to(agent: Agent, cluster: &mut Cluster, members: &[usize]) {
-    order(cluster, "pause --wait");
+    cluster.patch_settings(json!({"pause": true})).unwrap();
+    cluster.members.iter().for_each(|member| wait_for_pause(member, true));
+    replace_agents(agent, cluster, members);
+    cluster.patch_settings(json!({"pause": null})).unwrap();
+    cluster.members.iter().for_each(|member| wait_for_pause(member, false));
+}
+
+/// In a paused cluster.
+fn replace_agents(agent: Agent, cluster: &mut Cluster, members: &[usize]) {
     for &index in members {
         let member = &mut cluster.members[index];
-        wait_for_pause(member, true);
         assert!(member.process().terminate().unwrap().success());
         member.agent = agent;
         member.start().unwrap();
     }
     members.iter().for_each(|&index| wait_for_pause(&cluster.members[index], true));
     cluster.wait_healthy().unwrap();
-    order(cluster, "resume --wait");
-    cluster.members.iter().for_each(|member| wait_for_pause(member, false));
 }
 
 fn wait_for_pause(member: &Member, paused: bool) {
