@@ -26,6 +26,8 @@ pub struct Status {
     pub token: Option<Token>,
     /// Who leads, as far as it knows: the lock's holder, or a primary in failsafe.
     pub leader: Option<Name>,
+    /// The term of another member that holds the lock.
+    pub leader_token: Option<Token>,
     /// It leads on promises, or has made one.
     pub failsafe_active: bool,
     /// The settings in force: the last good ones.

@@ -1,22 +1,18 @@
 //! A member that runs the primary: for as long as it has the right to, and the primary works.
 
-use std::sync::Arc;
-
 use dcs_core::machine::{Intent, LockState, Tenure};
-use dcs_core::{Lease, Mono, RecordName, Token, Version, bugs};
+use dcs_core::{Lease, Mono, RecordName, Token, bugs};
 
 use super::failsafe::Failsafe;
+use super::handover::Handover;
+use super::health::Health;
 use super::housekeeping::Housekeeping;
-use super::peers::Round;
 use super::race::Election;
 use super::replication::Replication;
 use super::resign::Resigning;
 use super::{MemberContext, Role, Turn};
-use crate::eligibility::{Evidence, Reason};
-use crate::records::{FailoverRequest, RecordValue};
 use crate::{
-    Action, Activity, Ailment, Condition, Demotion, Id, Name, Question, Report, SyncMode, SyncRule,
-    Timeline,
+    Action, Activity, Ailment, Condition, Demotion, Id, Name, Report, SyncMode, SyncRule, Timeline,
 };
 
 #[derive(Debug)]
@@ -30,13 +26,8 @@ pub(super) struct Leader {
     grace_until: Mono,
     /// The cluster is paused, and no election will take this primary for stopped.
     unguarded: bool,
-    crashes: Vec<Mono>,
-    starting_since: Option<Mono>,
-    start_failure: Option<Arc<str>>,
-    /// Since when it has been looking for a successor.
-    seeking_since: Option<Mono>,
-    /// The request that this member was promoted under, whoever it named.
-    served_request: Option<Version>,
+    health: Health,
+    handover: Handover,
     replication: Replication,
     failsafe: Failsafe,
     housekeeping: Housekeeping,
@@ -51,11 +42,8 @@ impl Leader {
             lease,
             grace_until: Mono::ZERO,
             unguarded: false,
-            crashes: Vec::new(),
-            starting_since: None,
-            start_failure: None,
-            seeking_since: None,
-            served_request: None,
+            health: Health::default(),
+            handover: Handover::default(),
             replication,
             failsafe: Failsafe::new(cx.out.mark()),
             housekeeping: Housekeeping::default(),
@@ -65,9 +53,7 @@ impl Leader {
     pub fn promoted(cx: &mut MemberContext, tenure: Tenure, rule: SyncRule) -> Box<Self> {
         let mut leader = Self::new(cx, Some(tenure.lease), Replication::started(cx.now(), rule));
         leader.token = Some(tenure.token);
-        if cx.ledger.due_request(cx.now()).is_some() {
-            leader.served_request = request_version(cx).cloned();
-        }
+        leader.handover = Handover::after_promotion(cx);
         leader
     }
 
@@ -109,7 +95,7 @@ impl Leader {
         }
 
         self.replication.note_outcome(cx);
-        let ailment = self.tend_primary(cx)?;
+        let ailment = self.tend_primary(cx).map_err(|why| demote(cx, why))?;
         if let Some(token) = term {
             if let Some(report) =
                 cx.service.report().filter(|it| it.condition == Condition::Primary)
@@ -124,7 +110,8 @@ impl Leader {
                 self.housekeeping.step(cx, &report);
             }
             self.failsafe.maintain(cx);
-            if let Some(successor) = self.consider_request(cx, ailment.is_some()) {
+            let healthy = !self.health.is_starting() && self.health.ailment(cx).is_none();
+            if let Some(successor) = self.handover.consider_request(cx, healthy) {
                 return Err(Role::Resigning(Resigning::in_order(
                     cx,
                     Demotion::Switchover(successor),
@@ -133,7 +120,7 @@ impl Leader {
         }
         Ok(match (ailment, self.token) {
             (Some(ailment), _) => Activity::Ailing(ailment),
-            _ if self.starting_since.is_some() => Activity::StartingPrimary,
+            _ if self.health.is_starting() => Activity::StartingPrimary,
             _ if self.failsafe.is_active() => Activity::Failsafe,
             (_, Some(token)) if self.lease.is_some() => Activity::Leading(token),
             _ => Activity::PrimaryWithoutLock,
@@ -233,151 +220,42 @@ impl Leader {
     }
 
     /// Restarts a crashed primary, or gives way. Returns what ails one that stays for want of a successor.
-    fn tend_primary(&mut self, cx: &mut MemberContext) -> Result<Option<Ailment>, Role> {
-        let now = cx.now();
-        if let Some((Action::StartPrimary { .. }, Err(cause))) = cx.service.finished() {
-            self.start_failure = Some(cause.clone());
-        }
+    fn tend_primary(&mut self, cx: &mut MemberContext) -> Result<Option<Ailment>, Demotion> {
         let condition = cx.service.report().map(|report| report.condition.clone());
         let stopped = matches!(condition, Some(Condition::Stopped { .. }));
-        let ordered = cx.orders.restart.is_some();
+        let left_alone = cx.settings.pause && cx.orders.restart.is_none();
         match condition {
-            Some(Condition::Primary) => (self.starting_since, self.start_failure) = (None, None),
             Some(Condition::Standby | Condition::Empty) => {
                 cx.service.found_read_only();
-                return Err(demote(cx, Demotion::NotPrimary));
+                return Err(Demotion::NotPrimary);
             }
             _ if stopped && !cx.abilities.durable => {
-                return Err(demote(cx, Demotion::Ailing(Ailment::Crashed)));
+                return Err(Demotion::Ailing(Ailment::Crashed));
             }
-            _ if stopped && (self.token.is_none() || (cx.settings.pause && !ordered)) => {
-                return Err(demote(cx, Demotion::NotPrimary));
+            _ if stopped && (self.token.is_none() || left_alone) => {
+                return Err(Demotion::NotPrimary);
             }
             Some(Condition::Stopped { .. } | Condition::Starting) => {
-                if self.starting_since.is_none() && !ordered {
-                    self.crashes.retain(|crash| now < *crash + cx.out.ttl.percent(600));
-                    self.crashes.push(now);
-                }
-                self.replication.await_standbys(now);
-                cx.service.watch_closely(&cx.out, *self.starting_since.get_or_insert(now));
+                self.replication.await_standbys(cx.now());
             }
             _ => {}
         }
+        self.health.observe(cx, condition.as_ref());
 
-        let ailment = self.ailment(cx, ordered).filter(|_| !cx.settings.pause);
+        let ailment = self.health.ailment(cx).filter(|_| !cx.settings.pause);
         if let Some(ailment) = &ailment {
-            match self.seek_successor(cx, Election::Failure) {
-                Some(Ok(_)) => return Err(demote(cx, Demotion::Ailing(ailment.clone()))),
+            match self.handover.seek_successor(cx, Election::Failure) {
+                Some(Ok(_)) => return Err(Demotion::Ailing(ailment.clone())),
                 Some(Err(_)) => {}
                 None => return Ok(None),
             }
         }
-        if stopped && (self.unguarded || cx.guard.is_armed(now)) {
-            cx.service
-                .act(&mut cx.out, Action::StartPrimary { sync: self.replication.rule().clone() });
+        if stopped && (self.unguarded || cx.guard.is_armed(cx.now())) {
+            let sync = self.replication.rule().clone();
+            cx.service.act(&mut cx.out, Action::StartPrimary { sync });
         }
         Ok(ailment)
     }
-
-    fn ailment(&self, cx: &mut MemberContext, ordered: bool) -> Option<Ailment> {
-        if let Some(cause) = cx.service.unresponsive(&mut cx.out) {
-            return Some(Ailment::Unresponsive(cause));
-        }
-        let since = self.starting_since?;
-        let limit = cx.settings.primary_start_timeout;
-        match &self.start_failure {
-            Some(cause) => Some(Ailment::StartFailed(cause.clone())),
-            None if ordered && limit.is_zero() => None,
-            None if limit.is_zero() => Some(Ailment::Crashed),
-            None if self.crashes.len() >= 3 && !ordered => Some(Ailment::CrashLoop),
-            None => cx.out.due(since + limit).then_some(Ailment::SlowStart),
-        }
-    }
-
-    /// Asks the peers, and returns who could take over or why nobody can; `None` until that is known.
-    fn seek_successor(
-        &mut self,
-        cx: &mut MemberContext,
-        election: Election,
-    ) -> Option<Result<Name, Reason>> {
-        let since = *self.seeking_since.get_or_insert(cx.now());
-        let round = Round { since, vote_in: None };
-        cx.peers.survey(&mut cx.out, round, &Question::Status, |out, _| out.ttl.renew_interval());
-        let request = cx.ledger.due_request(cx.now()).filter(|_| election == Election::Handover);
-        let named = request.and_then(|request| request.candidate.as_ref());
-        let evidence = |name: &Name| {
-            cx.peers.get(name).map_or(Evidence::Unreachable, |it| it.evidence(&cx.out, round))
-        };
-        cx.elect(election, round, None, |ballot| {
-            if let Some(winner) =
-                ballot.winner().filter(|winner| named.is_none_or(|named| named == *winner))
-            {
-                return Some(Ok(winner.clone()));
-            }
-            let mut refusal = Reason::Unreachable;
-            for (name, _) in
-                cx.peers.iter().filter(|(name, _)| named.is_none_or(|named| named == *name))
-            {
-                match evidence(name) {
-                    Evidence::Pending { .. } => return None,
-                    Evidence::Answered(its) => {
-                        refusal = ballot.qualify(name, its).err().unwrap_or(refusal)
-                    }
-                    Evidence::Unreachable => {}
-                }
-            }
-            Some(Err(refusal))
-        })?
-    }
-
-    /// Returns the member to hand over to, if an operator's request is due and can be met.
-    fn consider_request(&mut self, cx: &mut MemberContext, ailing: bool) -> Option<Name> {
-        let request = cx.ledger.request().map(|(request, due)| (request.clone(), due));
-        let Some((request, due)) = request.filter(|_| cx.ledger.is_settled(RecordName::Failover))
-        else {
-            if !ailing
-                && self.starting_since.is_none()
-                && cx.service.unresponsive(&mut cx.out).is_none()
-            {
-                self.seeking_since = None;
-            }
-            if cx.ledger.request().is_some() && self.served_request.as_ref() == request_version(cx)
-            {
-                cx.ledger.write(&mut cx.out, RecordValue::Failover(Arc::default()));
-            }
-            return None;
-        };
-        let served =
-            self.served_request.is_some() && self.served_request.as_ref() == request_version(cx);
-        if !served && !is_void(cx, &request) {
-            let suspended = cx.settings.pause && request.scheduled_at.is_some();
-            if suspended || !cx.out.due(due) {
-                return None;
-            }
-            match self.seek_successor(cx, Election::Handover)? {
-                Ok(successor) => {
-                    cx.refused_request = None;
-                    return Some(successor);
-                }
-                Err(reason) => cx.refused_request = Some(reason),
-            }
-        }
-        self.served_request = request_version(cx).cloned();
-        cx.ledger.write(&mut cx.out, RecordValue::Failover(Arc::default()));
-        None
-    }
-}
-
-fn request_version(cx: &MemberContext) -> Option<&Version> {
-    cx.ledger.cluster()?.version(RecordName::Failover)
-}
-
-/// Whether a request is for another leader, is met already, or has missed its time by far.
-fn is_void(cx: &MemberContext, request: &FailoverRequest) -> bool {
-    let late = request.scheduled_at.map(|time| cx.ledger.wall_clock().duration_since(time));
-    request.leader.as_ref().is_some_and(|leader| *leader != cx.name)
-        || request.candidate.as_ref() == Some(&cx.name)
-        || late.is_some_and(|late| late.as_secs_f64() > cx.out.ttl.percent(300).as_secs_f64())
 }
 
 fn demote(cx: &mut MemberContext, why: Demotion) -> Role {

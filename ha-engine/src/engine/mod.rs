@@ -7,6 +7,8 @@ mod announce;
 mod candidate;
 mod failsafe;
 mod guard;
+mod handover;
+mod health;
 mod housekeeping;
 mod leader;
 mod ledger;
@@ -170,6 +172,10 @@ impl Engine {
                 LockState::Held { name, .. } => Some(name.clone()),
                 _ if lease.is_some() => Some(member.name.clone()),
                 _ => promisee.cloned(),
+            },
+            leader_token: match member.lock.state(now) {
+                LockState::Held { token, .. } => token,
+                _ => None,
             },
             failsafe_active: member.activity == Activity::Failsafe || promisee.is_some(),
             config: member.config.clone(),

@@ -139,6 +139,10 @@ impl MemberContext {
             for id in self.orders.shutdown.iter_mut().flat_map(|(ids, _)| ids.drain(..)) {
                 self.out.push(Effect::Finish(id, result.clone()));
             }
+            if !done {
+                // The agent goes on, so it must look after its service again.
+                (self.orders.shutdown, self.orders.stopped_at) = (None, None);
+            }
         }
     }
 }

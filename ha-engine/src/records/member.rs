@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dcs_core::Token;
+use dcs_core::{StoreError, Token, layout};
 use serde::{Deserialize, Serialize};
 
 use crate::{Fields, Fork, Position, Tags, Timeline};
@@ -51,6 +51,17 @@ pub struct Member {
     /// The embedder's fields, and those of other programs.
     #[serde(flatten)]
     pub other: Arc<Fields>,
+}
+
+/// Checks that every store and record can hold a member's name.
+pub fn check_name(name: &str) -> Result<(), StoreError> {
+    layout::check_member_name(name)?;
+    if name.contains(',') || name.trim() != name {
+        let rule = "the sync record lists names between commas, so a member's name must not \
+            contain one, or start or end with a space";
+        return Err(StoreError::IllegalName { name: name.into(), rule: rule.into() });
+    }
+    Ok(())
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

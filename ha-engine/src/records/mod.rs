@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{Config, Name, Timeline};
 pub use failover::FailoverRequest;
-pub use member::{Member, MemberRole, MemberState, ReplicationState};
+pub use member::{Member, MemberRole, MemberState, ReplicationState, check_name};
 pub use progress::{HistoryRow, StatusRecord};
 pub use sync::{Claim, SyncRecord};
 

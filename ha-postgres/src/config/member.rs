@@ -1,7 +1,6 @@
 //! Everything that a member needs, checked before anything is started.
 
 use anyhow::Context;
-use dcs_core::layout;
 use ha_engine::budget::FencingOrder;
 use ha_engine::{Config, Fields, Tags};
 use ha_postgres::postgres::{self, PostgresSettings, SettingError};
@@ -55,7 +54,7 @@ impl MemberConfig {
         let scope = document.required("scope")?;
         let old_name = local["name"].as_str().map(Into::into);
         let name = document.required("name").or_else(|missing| old_name.ok_or(missing))?;
-        layout::check_member_name(&name).map_err(|cause| Invalid::new("name", cause))?;
+        ha_engine::records::check_name(&name).map_err(|cause| Invalid::new("name", cause))?;
         let api = api::read(document)?;
         if api.listen.is_empty() {
             return Err(Invalid::missing("restapi.listen"));

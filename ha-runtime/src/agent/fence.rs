@@ -74,7 +74,7 @@ impl Fence {
     pub fn attend(&mut self, now: Mono, ttl: Ttl) -> Option<Input> {
         if self.armed.is_some_and(|lease| self.watchdog.feed(lease, now).is_err()) {
             self.armed = None;
-            return Some(Input::GuardLost);
+            return Some(self.lost());
         }
         let device = self.watchdog.check(ttl);
         self.watchdog_trouble.note("this member cannot lead", device.as_ref().err());
@@ -118,10 +118,17 @@ impl Fence {
             self.close_watchdog();
         }
         if result.is_err() {
-            return Input::GuardLost;
+            return self.lost();
         }
         self.armed = lease.filter(|lease| self.watchdog.feed(*lease, clock::now()).is_ok());
-        if self.armed == lease { Input::Guarded(lease) } else { Input::GuardLost }
+        if self.armed == lease { Input::Guarded(lease) } else { self.lost() }
+    }
+
+    /// The engine starts afresh and asks again, so an older disarm must not follow its next arm's
+    /// confirmation.
+    fn lost(&mut self) -> Input {
+        self.queued.clear();
+        Input::GuardLost
     }
 
     fn heard(&mut self, event: Result<Event, RecvError>) -> Input {
@@ -135,10 +142,10 @@ impl Fence {
                 tracing::debug!(%exit, "the service is gone");
                 Input::ServiceChanged
             }
-            Ok(Event::GuardDied) | Err(RecvError::Lagged(_)) => Input::GuardLost,
+            Ok(Event::GuardDied) | Err(RecvError::Lagged(_)) => self.lost(),
             Err(RecvError::Closed) => {
                 self.events = None;
-                Input::GuardLost
+                self.lost()
             }
         }
     }

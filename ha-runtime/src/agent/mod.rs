@@ -11,7 +11,7 @@ mod store;
 use std::fmt;
 use std::sync::Arc;
 
-use dcs_core::{ClusterStore, Holder, LeaderLock, Nonce, StoreError, clock, layout};
+use dcs_core::{ClusterStore, Holder, LeaderLock, Nonce, StoreError, clock};
 use ha_engine::{Config, Engine, Name, Settings, Setup, Tags};
 use tokio::sync::{mpsc, watch};
 use tracing::Instrument;
@@ -146,13 +146,7 @@ impl Agent {
     /// [`Handle::leave`], whether or not a handle is kept.
     pub async fn start(self) -> Result<Handle, AgentError> {
         let Self { config, lock, cluster, resource, fencing, watchdog, systemd } = self;
-        layout::check_member_name(&config.name).map_err(AgentError::Name)?;
-        if config.name.contains(',') || config.name.trim() != config.name {
-            let rule = "the sync record lists names between commas, so a member's name must not \
-                contain one, or start or end with a space";
-            let (name, rule) = (config.name, rule.into());
-            return Err(AgentError::Name(StoreError::IllegalName { name, rule }));
-        }
+        ha_engine::records::check_name(&config.name).map_err(AgentError::Name)?;
         check_config(&*resource, &config.config).map_err(AgentError::Config)?;
         let policy = api::Policy::new(&config.api)?;
         let (listener, api_url) = config.api.bind().await?;

@@ -1,9 +1,10 @@
 //! The questions that other members ask, which the engine answers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::Bytes;
+use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
@@ -17,6 +18,7 @@ use super::routes::{Api, Refusal, Shared, parse, refuse};
 
 /// Patroni gives a member 2 s.
 const LONGEST_LOOK: Duration = Duration::from_secs(1);
+const LONGEST_VOTE: usize = 4096;
 
 pub(super) async fn status(State(api): Shared) -> Response {
     let standing = api.look().await;
@@ -34,6 +36,21 @@ pub(super) async fn vote(State(api): Shared, body: Bytes) -> Result<Json<Standin
         Answer::Standing(standing) => Ok(Json(standing)),
         _ => unanswered(),
     }
+}
+
+/// Answers a caller that may make no change, if the store shows that the term it names is the
+/// present one. A wrong password or an unexpected source address must not prevent a failover.
+pub(super) async fn vote_if_confirmed(api: &Arc<Api>, body: Body) -> Option<Response> {
+    let confirmed = async {
+        let body = to_bytes(body, LONGEST_VOTE).await.ok()?;
+        let VoteRequest { candidate, token, .. } = parse(&body).ok()?;
+        let term = (Some(candidate), Some(token));
+        api.agent.wait_for(|it| (&it.leader, it.leader_token) == (&term.0, term.1)).await?;
+        Some(body)
+    };
+    let patience = api.agent.status().config.settings().ttl.call_timeout().min(LONGEST_LOOK);
+    let body = timeout(patience, confirmed).await.ok()??;
+    Some(vote(State(api.clone()), body).await.into_response())
 }
 
 pub(super) async fn promise(State(api): Shared, body: Bytes) -> Result<Response, Refusal> {

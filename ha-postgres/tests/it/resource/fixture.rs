@@ -175,6 +175,7 @@ impl Node {
             lease: None,
             token: None,
             leader: None,
+            leader_token: None,
             failsafe_active: false,
             config: config.into(),
             cluster: Some(cluster.into()),
