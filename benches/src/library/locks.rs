@@ -3,11 +3,11 @@
 use std::future::pending;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dcs_core::{Election, Term};
 use dcs_etcd::EtcdConfig;
 use testkit::etcd::Etcd;
-use testkit::{Launch, Process};
+use testkit::{Launch, PATIENCE, Process, wait_until};
 
 use crate::harness::{Pace, Plan, Row, Side, Target, Unit, host};
 
@@ -27,11 +27,15 @@ pub fn plan(plan: &mut Plan) {
         let etcd = Etcd::start()?;
         let dir = tempfile::tempdir()?;
         let start = |count: u16| -> Result<Process> {
-            let mut process =
-                Launch::new(std::env::current_exe()?, dir.path().join(count.to_string()))
-                    .args(["--hold-locks", &count.to_string(), "--etcd", &etcd.addr().to_string()])
-                    .spawn()?;
-            process.wait_for_log(&WON.repeat(count.into()))?;
+            let process = Launch::new(std::env::current_exe()?, dir.path().join(count.to_string()))
+                .args(["--hold-locks", &count.to_string(), "--etcd", &etcd.addr().to_string()])
+                .spawn()?;
+            wait_until("every lock to be held", PATIENCE, || {
+                let log = process.log();
+                let held = log.matches(WON).count() - log.matches(LOST).count();
+                ensure!(held == usize::from(count), "{held} of {count} are held");
+                Ok(())
+            })?;
             Ok(process)
         };
         let (many, few, scale) = (start(MANY)?, start(FEW)?, f64::from(MANY / FEW));

@@ -42,6 +42,7 @@ async fn a_paused_standby_acknowledges_nothing_once_detached(version: Version) -
 
     b.follow(&a.source()).await.done()?;
     assert!(!b.probe().await.sealed);
+    b.tell(json!({}), &[], &Default::default())?;
     b.sees("SHOW restore_command", "false").await?;
     b.sql("SELECT pg_wal_replay_resume()").await?;
     assert!(commit.await?);
