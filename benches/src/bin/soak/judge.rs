@@ -115,9 +115,13 @@ impl Judge {
     pub fn conclude(&mut self, world: &mut World) -> Result<()> {
         self.settle(world)?;
         self.writers = None;
+        // A procedure goes on without its client.
+        let end_sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                            WHERE application_name = 'testkit' AND pid <> pg_backend_pid()";
         // A standby that kept rows of an abandoned timeline would differ.
         wait_until("every member to hold the same rows", PATIENCE, || {
             let members = world.cluster.members.iter();
+            members.clone().try_for_each(|member| member.sql(end_sessions).map(drop))?;
             let sums = members.map(|member| member.sql("SELECT count(*), sum(id) FROM writes"));
             let sums = sums.collect::<Result<Vec<_>>>()?;
             ensure!(sums.iter().all(|sum| *sum == sums[0]), "counts and sums are {sums:?}");
