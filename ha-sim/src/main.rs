@@ -98,7 +98,10 @@ fn batch(args: &Args, out: &mut impl Write) -> io::Result<bool> {
     let (started, mut shown) = (Instant::now(), Instant::now());
     let report = |seed, outcome: Outcome| {
         tally += outcome.tally;
-        failures.extend(outcome.failure.map(|failure| (seed, failure)));
+        if let Some(failure) = outcome.failure {
+            eprintln!("seed {seed} fails: {}", failure.violation);
+            failures.push((seed, failure));
+        }
         done += 1;
         if shown.elapsed() > Duration::from_secs(2).max(started.elapsed() / 8) {
             shown = Instant::now();

@@ -81,6 +81,11 @@ impl Race {
                 if looked || matches!(reason, Reason::Unfit(_) | Reason::NoFailover) =>
             {
                 self.catch_up_from = source_of_missing_log(cx, round, &standing, &reason);
+                // After a restart it may have far more than it reports, and only sealing tells.
+                cx.questions.must_detach |= matches!(reason, Reason::Lagging { .. })
+                    && self.catch_up_from.is_none()
+                    && !report.streaming
+                    && cx.service.sealed().is_none();
                 return Some(Activity::Ineligible(reason));
             }
             _ => cx.intent = Intent::Watch,

@@ -118,3 +118,16 @@ fn standbys_do_not_copy_a_former_primary_that_has_lost_its_data() -> Script {
     assert!(sim.log_end(B) >= written && sim.log_end(C) >= written);
     sim.settle()
 }
+
+#[test]
+fn restarted_standbys_are_not_refused_for_log_that_they_have_yet_to_report() -> Script {
+    let mut sim = formed(asynchronous(3).with_settings(|s| s.maximum_lag_on_failover = 1000))?;
+    sim.operate(Operation::Traffic(0));
+    sim.run_for(1.0)?;
+    sim.operate(Operation::Traffic(10_000_000));
+    sim.inject(Members::ALL, Fault::PowerOff);
+    sim.heal([B, C], Fault::PowerOff);
+    sim.await_successor(A, 2.0)?;
+    assert!(sim.has_been(B, |it| matches!(it, Activity::Ineligible(Reason::Lagging { .. }))));
+    sim.settle()
+}
