@@ -138,6 +138,7 @@ impl Bed {
         Launch::new(self.spec.cluster.version.bin_dir().join("pgbench"), dir.join("pgbench.log"))
             .args(["--host", &sql_addr.ip().to_string(), "--port", &sql_addr.port().to_string()])
             .args(["--username", "postgres"])
+            .env("PGDATABASE", "postgres")
     }
 
     /// Starts pgbench if the cluster is to have it. It ends with the server's sessions, or when dropped.
