@@ -9,7 +9,7 @@ use super::MemberContext;
 use super::peers::Round;
 use crate::eligibility::{Ballot, Evidence, Facts, Reason, Verdict};
 use crate::records::MemberRole;
-use crate::{Activity, Name, Question, Report, Source, Standing, Unfit};
+use crate::{Activity, Condition, Name, Question, Report, Source, Standing, Unfit};
 
 #[derive(Debug, Default)]
 pub(super) struct Race {
@@ -18,6 +18,8 @@ pub(super) struct Race {
     pub free_since: Option<Mono>,
     /// A member that has log which this one needs, and cannot be promoted itself.
     pub catch_up_from: Option<Source>,
+    /// The standby has been sealed in this race, and has not been restarted since.
+    knows_its_end: bool,
 }
 
 /// The kind of election to hold.
@@ -50,6 +52,8 @@ impl Race {
         }
         let since = *self.suspected_since.get_or_insert(now);
         self.free_since = free.then(|| self.free_since.unwrap_or(now));
+        self.knows_its_end = report.condition == Condition::Standby
+            && (self.knows_its_end || cx.service.sealed().is_some());
         if !cx.is_our_data(report) {
             let wanted = free && cx.may_create_cluster();
             if wanted {
@@ -82,10 +86,8 @@ impl Race {
             {
                 self.catch_up_from = source_of_missing_log(cx, round, &standing, &reason);
                 // After a restart it may have far more than it reports, and only sealing tells.
-                cx.questions.must_detach |= matches!(reason, Reason::Lagging { .. })
-                    && self.catch_up_from.is_none()
-                    && !report.streaming
-                    && cx.service.sealed().is_none();
+                cx.questions.must_detach |=
+                    matches!(reason, Reason::Lagging { .. }) && !self.knows_its_end;
                 return Some(Activity::Ineligible(reason));
             }
             _ => cx.intent = Intent::Watch,

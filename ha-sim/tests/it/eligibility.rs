@@ -131,3 +131,22 @@ fn restarted_standbys_are_not_refused_for_log_that_they_have_yet_to_report() -> 
     assert!(sim.has_been(B, |it| matches!(it, Activity::Ineligible(Reason::Lagging { .. }))));
     sim.settle()
 }
+
+#[test]
+fn a_restarted_standby_finds_its_own_end_before_it_streams_from_one_that_has_less() -> Script {
+    let mut sim = formed(asynchronous(3).with_settings(|s| s.maximum_lag_on_failover = 1000))?;
+    sim.operate(Operation::SetFailoverPriority(C, 0));
+    sim.operate(Operation::Traffic(0));
+    sim.run_for(1.0)?;
+    sim.operate(Operation::Traffic(10_000_000));
+    sim.run_for(0.5)?;
+    sim.inject(C, Fault::ReplicationCut);
+    sim.run_for(0.02)?;
+    sim.operate(Operation::Traffic(0));
+    sim.run_for(1.0)?;
+    sim.inject([A, B], Fault::PowerOff);
+    sim.heal(B, Fault::PowerOff);
+    sim.heal(C, Fault::ReplicationCut);
+    assert_eq!(sim.await_successor(A, 2.0)?, B);
+    sim.settle()
+}
