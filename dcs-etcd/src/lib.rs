@@ -3,7 +3,7 @@
 mod client;
 mod cluster;
 mod config;
-mod error;
+mod errors;
 mod lock;
 mod pool;
 mod session;

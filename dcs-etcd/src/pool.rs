@@ -13,7 +13,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{sleep, timeout};
 
 use crate::EtcdConfig;
-use crate::error::{classify, of_first_request};
+use crate::errors::{classify, of_first_request};
 use crate::session::Session;
 
 /// The head start that each endpoint has over the next in the first connection.

@@ -9,7 +9,7 @@ use etcd_client::{
 };
 
 use crate::EtcdConfig;
-use crate::error::{cause, classify};
+use crate::errors::{cause, classify};
 
 /// Room for the records and 500 members of a cluster, each at its largest.
 const MAX_REPLY_BYTES: usize = 64 << 20;
