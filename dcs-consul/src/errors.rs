@@ -52,7 +52,7 @@ pub(crate) fn from_status(url: &Url, status: StatusCode, body: &[u8], sent: usiz
     }
 }
 
-/// The cause of a failed call that changes nothing, so that its outcome does not matter.
+/// The cause of a failed call that is safe to repeat, so that its outcome does not matter.
 pub(crate) fn cause(error: WriteError) -> StoreError {
     match error {
         WriteError::NotApplied(cause) | WriteError::Unknown(cause) => cause,

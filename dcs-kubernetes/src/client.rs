@@ -51,8 +51,8 @@ fn unusable(error: impl std::error::Error + 'static) -> StoreError {
 /// A client for one namespace. Clones share its connections.
 #[derive(Clone)]
 pub struct Kubernetes {
-    pub(crate) client: Client,
-    pub(crate) namespace: String,
+    client: Client,
+    namespace: String,
 }
 
 impl Kubernetes {

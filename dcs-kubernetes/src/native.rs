@@ -21,7 +21,7 @@ pub(crate) enum Native {
 }
 
 /// Every field of a lock, as text. This is its version.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LockFields {
     uid: Option<String>,
     holder: Option<String>,

@@ -88,7 +88,7 @@ impl Edit {
 /// The place of one object, which may not exist.
 pub(crate) struct Slot {
     pub(crate) api: Api,
-    pub(crate) kind: Kind,
+    kind: Kind,
     pub(crate) name: String,
     labels: Labels,
     /// Saves a write the read before it. If it is outdated, that write conflicts.

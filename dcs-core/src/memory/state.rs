@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub(super) struct State {
-    pub(super) style: RenewalStyle,
+    style: RenewalStyle,
     pub(super) outage: bool,
     /// Counts the changes of the lock. It outlives every deletion, so tokens only rise.
     pub(super) lock_revision: u64,
