@@ -1,4 +1,4 @@
-//! Throwaway certificates.
+//! TLS for test servers, with throwaway certificates.
 
 use std::fs;
 use std::net::IpAddr;
@@ -11,6 +11,18 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
 };
 use tempfile::TempDir;
+
+/// How clients connect.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Security {
+    /// Without TLS.
+    #[default]
+    Plain,
+    /// TLS with a server certificate.
+    Tls,
+    /// TLS, and clients must show a certificate too.
+    ClientCerts,
+}
 
 /// The PEM files of a certificate and its PKCS #8 key.
 #[derive(Clone, Debug)]
@@ -43,7 +55,7 @@ impl Certs {
     }
 
     /// The same, with a server certificate that is also valid for `addresses`.
-    pub fn for_addresses(addresses: &[IpAddr]) -> Result<Self> {
+    pub(crate) fn for_addresses(addresses: &[IpAddr]) -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("certs-").tempdir()?;
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o755))?;
         let mut params = named(&format!("CA in {}", dir.path().display()), Vec::new())?;

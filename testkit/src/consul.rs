@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-pub use crate::etcd::Security;
+pub use crate::certs::Security;
 use crate::{Certs, Host, Launch, PATIENCE, Process, free_port, output, program, wait_until};
 
 /// The token that may do anything, where [`Options::acls`] is set.
-pub const MANAGEMENT_TOKEN: &str = "6f1d0c52-7a0e-4c57-9d3b-2f4e8a1b5c60";
+const MANAGEMENT_TOKEN: &str = "6f1d0c52-7a0e-4c57-9d3b-2f4e8a1b5c60";
 
 /// What to start. By default, one plain server on loopback with stock settings.
 #[derive(Clone, Debug)]

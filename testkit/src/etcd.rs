@@ -6,22 +6,11 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use crate::certs::Security;
 use crate::{Certs, Host, Launch, PATIENCE, Process, output, program, wait_until};
 
 /// The password of `root` after [`Etcd::enable_auth`].
 pub const ROOT_PASSWORD: &str = "root-secret";
-
-/// How clients connect.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Security {
-    /// Plain HTTP/2.
-    #[default]
-    Plain,
-    /// TLS with a server certificate.
-    Tls,
-    /// TLS, and clients must show a certificate too.
-    ClientCerts,
-}
 
 /// What to start. By default, one plain member on loopback with stock settings.
 #[derive(Clone, Debug)]
@@ -131,7 +120,7 @@ impl Etcd {
     }
 
     /// Runs `etcdctl` against one member.
-    pub fn ctl_on(&self, index: usize, args: &[&str]) -> Result<String> {
+    fn ctl_on(&self, index: usize, args: &[&str]) -> Result<String> {
         output(self.etcdctl(index)?.args(args))
     }
 

@@ -221,9 +221,7 @@ impl Process {
     }
 
     fn log_tail(&self) -> String {
-        let log = self.log();
-        let lines: Vec<_> = log.lines().collect();
-        let tail = lines[lines.len().saturating_sub(60)..].join("\n");
+        let tail = last_lines(&self.log());
         format!("---- end of {} ----\n{tail}", self.launch.log.display())
     }
 }
@@ -235,6 +233,12 @@ impl Drop for Process {
             eprintln!("{}", self.log_tail());
         }
     }
+}
+
+/// As much of a log as a failure shows.
+pub(crate) fn last_lines(log: &str) -> String {
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(60)..].join("\n")
 }
 
 fn read(log: &Path) -> String {

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-pub use crate::etcd::Security;
+pub use crate::certs::Security;
 use crate::{Certs, Host, Launch, PATIENCE, Process, output, program, wait_until};
 
 const SERVER_JAR: &str = "/usr/share/java/zookeeper.jar";

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::member::name_of;
 use super::{History, Member, Options, Store, Write};
+use crate::process::last_lines;
 use crate::{PATIENCE, wait_until};
 
 /// Members and their store. Dropping it kills every process and removes every file.
@@ -55,12 +56,6 @@ impl Cluster {
     pub fn form(&mut self) -> Result<usize> {
         self.members.iter_mut().try_for_each(Member::start)?;
         self.wait_healthy()
-    }
-
-    /// Ends the members, and keeps the store for another cluster.
-    pub fn into_store(self) -> Store {
-        drop(self.members);
-        self.store
     }
 
     /// The index of every member but one.
@@ -144,9 +139,7 @@ impl Cluster {
 
     fn log_tails(&self) -> String {
         let tail = |member: &Member| {
-            let log = member.log();
-            let lines: Vec<_> = log.lines().collect();
-            let tail = lines[lines.len().saturating_sub(60)..].join("\n");
+            let tail = last_lines(&member.log());
             format!("---- end of {}'s log ----\n{tail}\n", member.name)
         };
         self.members.iter().map(tail).collect()

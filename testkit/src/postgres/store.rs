@@ -68,7 +68,7 @@ impl Store {
     }
 
     /// Where clients connect.
-    pub fn addrs(&self) -> Vec<SocketAddr> {
+    pub(super) fn addrs(&self) -> Vec<SocketAddr> {
         match self {
             Self::Etcd(store) => store.members.iter().map(|member| member.addr).collect(),
             Self::Consul(store) => store.members.iter().map(|member| member.addr).collect(),
