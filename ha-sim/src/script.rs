@@ -189,7 +189,7 @@ impl Sim {
 
     /// What a member's engine says that it is doing, if its agent is running.
     pub fn activity(&self, member: Member) -> Option<&Activity> {
-        self.world.hosts[member].agent.as_ref().map(|agent| agent.engine.activity())
+        self.world.activity(member)
     }
 
     /// Everything that a member's engine knows, if its agent is running.

@@ -46,7 +46,6 @@ impl World {
             label: engine.activity().label(),
             engine,
             finished: None,
-
             serial: self.next_serial(),
             action: None,
             watches: Default::default(),

@@ -57,7 +57,7 @@ impl World {
         self.members().filter(|member| self.hosts[*member].conditions.wants_agent())
     }
 
-    fn activity(&self, member: Member) -> Option<&Activity> {
+    pub fn activity(&self, member: Member) -> Option<&Activity> {
         self.hosts[member].agent.as_ref().map(|agent| agent.engine.activity())
     }
 
