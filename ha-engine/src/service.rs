@@ -38,6 +38,13 @@ pub enum Condition {
     },
 }
 
+impl Condition {
+    /// Whether nothing is running, with or without data.
+    pub(crate) fn is_down(&self) -> bool {
+        matches!(self, Self::Stopped { .. } | Self::Empty)
+    }
+}
+
 /// One look at the service.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
@@ -164,7 +171,8 @@ pub enum Action {
         /// Where to stream from, if anywhere.
         upstream: Option<Source>,
     },
-    /// Start a stopped primary again on its own timeline. Done when it accepts writes.
+    /// Start a stopped primary, or a new cluster's data, on its own timeline. Done when it accepts
+    /// writes.
     StartPrimary {
         /// In force from the first commit.
         sync: SyncRule,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dcs_core::{Lease, Mono, StoreError, Token};
 
 use crate::eligibility::{Ballot, Evidence, Facts, Predecessor, Reason, Verdict};
-use crate::records::{Cluster, FailoverRequest, Member, value_of};
+use crate::records::{Cluster, FailoverRequest, Member};
 use crate::{Activity, Config, Name, Report, Settings, Standing};
 
 /// One member's knowledge at one moment.
@@ -56,7 +56,7 @@ pub fn explain(
 ) -> BTreeMap<Name, Verdict> {
     let leader = answers.iter().find(|(_, its)| its.as_ref().is_some_and(|its| its.leads));
     let leader = leader.map(|(name, _)| name);
-    let claim = value_of(&cluster.sync).and_then(|sync| sync.claim.as_ref());
+    let claim = cluster.claim();
     let members: Vec<_> = answers
         .iter()
         .map(|(name, standing)| {

@@ -83,7 +83,7 @@ impl<'a> Ballot<'a> {
     /// Judges `members`, which should be everyone known.
     pub fn new(mut facts: Facts<'a>, members: &'a [(&'a Name, Evidence<'a>)]) -> Self {
         // Patroni promotes without a claim, and in asynchronous mode leaves the last one standing.
-        let claim = value_of(&facts.cluster.sync).and_then(|sync| sync.claim.as_ref());
+        let claim = facts.cluster.claim();
         if claim.is_some_and(|claim| {
             facts.predecessor.name == Some(&claim.member)
                 && claim.timeline < facts.cluster.timeline()
@@ -223,7 +223,7 @@ impl<'a> Ballot<'a> {
             return Err(Reason::PrimaryUnguarded(primary.clone()));
         }
         // Our leaders empty the record when the mode goes off; until then one may be relying on it.
-        let ours = value_of(&cluster.sync).and_then(|sync| sync.claim.as_ref());
+        let ours = cluster.claim();
         let binding =
             settings.failsafe_mode || ours.is_some_and(|c| Some(&c.member) == predecessor.name);
         let listed =
@@ -250,9 +250,7 @@ impl<'a> Ballot<'a> {
             }
         } else if let Some(record) = self.sync {
             return check_sync(name, settings.synchronous_mode, record, votes);
-        } else if settings.synchronous_mode != SyncMode::Off
-            && value_of(&cluster.sync).is_none_or(|sync| sync.claim.is_none())
-        {
+        } else if settings.synchronous_mode != SyncMode::Off && cluster.claim().is_none() {
             // With the record lost, any member may be the only holder of a commit.
             let needed = self.members.iter().filter(|(other, _)| !self.has_no_data(other)).count();
             if votes < needed {

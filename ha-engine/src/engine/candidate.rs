@@ -6,7 +6,7 @@ use dcs_core::machine::Intent;
 use dcs_core::{Mono, RecordName, Token, Version, bugs};
 
 use super::leader::Leader;
-use super::peers::Round;
+use super::peers::{Peer, Round};
 use super::race::Election;
 use super::resign::Resigning;
 use super::{MemberContext, Role, Turn};
@@ -151,7 +151,10 @@ impl Candidate {
         let standing = cx.standing_as(false);
         let verdict =
             cx.elect(Election::Final, round, Some(&standing), |it| it.decide(&cx.name, &standing));
-        let unsealed = |(_, peer): (_, &super::peers::Peer)| matches!(peer.evidence(&cx.out, round), Evidence::Answered(its) if !its.sealed && its.log.is_some());
+        let unsealed = |(_, peer): (_, &Peer)| {
+            let evidence = peer.evidence(&cx.out, round);
+            matches!(evidence, Evidence::Answered(its) if !its.sealed && its.log.is_some())
+        };
         match verdict {
             Some(Verdict::Eligible(grounds)) => {
                 let plan = self.plan_promotion(cx, round, log, grounds);

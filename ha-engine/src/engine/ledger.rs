@@ -69,7 +69,7 @@ impl Ledger {
     }
 
     pub fn claim(&self) -> Option<&Claim> {
-        self.sync()?.claim.as_ref()
+        self.cluster.as_ref()?.claim()
     }
 
     /// An operator's request, and when it is due.

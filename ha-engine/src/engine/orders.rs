@@ -3,7 +3,7 @@
 use dcs_core::Mono;
 
 use super::{MemberContext, Role, service};
-use crate::{Action, Command, CommandError, Condition, Effect, Id, StopMode};
+use crate::{Action, Command, CommandError, Effect, Id, StopMode};
 
 #[derive(Debug, Default)]
 pub(super) struct Orders {
@@ -115,9 +115,7 @@ impl MemberContext {
     pub(super) fn finish_shutdown(&mut self, role: &Role) {
         let Some((_, since)) = self.orders.shutdown else { return };
         let overdue = self.out.due(since + self.out.ttl.percent(500));
-        let stopped = self.service.report().is_some_and(|report| {
-            matches!(report.condition, Condition::Stopped { .. } | Condition::Empty)
-        });
+        let stopped = self.service.is_down();
         let spared = self.shutdown_spares_service();
         let done = match role {
             Role::Standby(_) => stopped || spared,

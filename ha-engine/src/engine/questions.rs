@@ -100,7 +100,8 @@ impl MemberContext {
     /// A standby detaches only for a term after its leader's, which a rebuilt store may number lower.
     fn may_vote(&self, role: &Role, token: Token) -> bool {
         let followed = self.questions.followed;
-        let current = matches!(self.lock.state(self.now()), LockState::Held { token: Some(held), .. } if held == token);
+        let state = self.lock.state(self.now());
+        let current = matches!(state, LockState::Held { token: Some(held), .. } if held == token);
         matches!(role, Role::Standby(_) | Role::Resigning(_))
             && !self.questions.bars(self.now(), token)
             && (Some(token) > followed || (current && Some(token) != followed))

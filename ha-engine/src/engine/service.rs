@@ -75,6 +75,11 @@ impl Service {
         self.report.as_ref().filter(|_| self.acting.is_none() && self.reported.0 > self.acted_at)
     }
 
+    /// Whether a report taken after the last action shows nothing of it running.
+    pub fn is_down(&self) -> bool {
+        self.report().is_some_and(|report| report.condition.is_down())
+    }
+
     /// The probe behind the last report, and when it began.
     pub fn reported(&self) -> (Id, Mono) {
         self.reported
@@ -195,7 +200,7 @@ impl Service {
         let read_only = report.condition != Condition::Primary;
         self.may_write |= !read_only;
         if self.acting.is_none() {
-            if matches!(report.condition, Condition::Stopped { .. } | Condition::Empty) {
+            if report.condition.is_down() {
                 self.may_write = false;
             }
             // A durable log stays as it is through a restart, until the service streams again.

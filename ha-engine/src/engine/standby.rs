@@ -121,7 +121,7 @@ impl Standby {
         };
 
         let may_start = !cx.settings.pause || cx.orders.resume_service;
-        let stopped = matches!(report.condition, Condition::Empty | Condition::Stopped { .. });
+        let stopped = report.condition.is_down();
         let replace = cx.orders.reinitialize.is_some() || !cx.is_our_data(&report);
         let activity = match &report.condition {
             _ if stopped && !may_start => Activity::Stopped,
@@ -352,10 +352,7 @@ fn is_copying_from_the_departed(cx: &MemberContext, leader: Option<&Upstream>) -
 }
 
 fn shut_down(cx: &mut MemberContext) -> Activity {
-    let stopped = cx.service.report().is_some_and(|report| {
-        matches!(report.condition, Condition::Stopped { .. } | Condition::Empty)
-    });
-    if stopped || cx.shutdown_spares_service() {
+    if cx.service.is_down() || cx.shutdown_spares_service() {
         return Activity::Stopped;
     }
     if cx.service.report().is_some() || cx.service.action().is_some() {

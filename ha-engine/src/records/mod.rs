@@ -195,6 +195,11 @@ impl Cluster {
         last.map_or(Timeline::NONE, |row| Timeline(row.fork.ended.0.saturating_add(1)))
     }
 
+    /// The last promotion, if the `sync` record is well formed and has one.
+    pub(crate) fn claim(&self) -> Option<&Claim> {
+        value_of(&self.sync)?.claim.as_ref()
+    }
+
     /// A live member's entry, if it is well formed.
     pub fn member(&self, name: &str) -> Option<&Member> {
         self.members.get(name)?.as_deref().ok()
