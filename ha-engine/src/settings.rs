@@ -42,7 +42,7 @@ pub struct Settings {
     pub maximum_lag_on_syncnode: Option<u64>,
     /// How long a crashed primary may take to start before it gives way.
     pub primary_start_timeout: Duration,
-    /// How long a clean stop of the primary may take before it is forced. `None` is 3 x `ttl`.
+    /// How long a clean stop of the service may take before it is forced. `None` is 3 x `ttl`.
     pub primary_stop_timeout: Option<Duration>,
     /// How many rows the `history` record keeps. `None` keeps all.
     pub max_timelines_history: Option<usize>,

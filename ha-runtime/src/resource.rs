@@ -10,7 +10,7 @@ pub type ResourceError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A replicated data service on this machine. It carries out and reports; it decides nothing.
 ///
-/// Each action has the contract of the [`Action`](ha_engine::Action) of the same name. One runs at a
+/// Each action has the contract of the [`Action`](ha_engine::Action) that it serves. One runs at a
 /// time. Before [`stop`](Self::stop) the running one's future is dropped, so a child process that it
 /// waits for must die with it. Probes and [`tend`](Self::tend) run beside them.
 #[async_trait]
@@ -48,13 +48,14 @@ pub trait Resource: Send + Sync + 'static {
     /// Starts read-only, streaming from `upstream` or from nobody.
     async fn start_standby(&self, upstream: Option<&Source>) -> Result<(), ResourceError>;
 
-    /// Starts a stopped primary again. Only a [durable](Abilities::durable) service is asked to.
+    /// Starts as the primary on its own timeline: after [`bootstrap`](Self::bootstrap), and when a
+    /// [durable](Abilities::durable) service has stopped while its member leads.
     async fn start_primary(&self, sync: &SyncRule) -> Result<(), ResourceError> {
         let _ = sync;
         Err("this service cannot be started as a primary".into())
     }
 
-    /// Makes the running standby stream from `upstream`.
+    /// Makes the standby, which may still be starting, stream from `upstream`.
     async fn follow(&self, upstream: &Source) -> Result<(), ResourceError>;
 
     /// Makes the running standby stream from nobody, and waits until it knows where its log ends.
