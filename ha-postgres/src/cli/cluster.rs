@@ -44,7 +44,7 @@ impl Cluster {
     }
 
     /// The members' addresses, with that of `first` first.
-    pub fn api_urls(&self, first: Option<&str>) -> Vec<String> {
+    fn api_urls(&self, first: Option<&str>) -> Vec<String> {
         let mut members = self.view().members;
         members.sort_by_key(|member| Some(&*member.name) != first);
         members.into_iter().filter_map(|member| member.api_url).collect()

@@ -6,12 +6,13 @@ use ha_engine::{Condition, Report};
 use postgres_protocol::escape::escape_identifier;
 
 use super::conf::{self, Plan};
+use super::data_dir::{RECOVERY_SIGNAL, STANDBY_SIGNAL};
 use super::error::{Error, Result};
 use super::files::{self, blocking};
 use super::program::Program;
 use super::server::{Context, Pace, Server};
 use super::settings::{Bootstrap, Login, Restore};
-use super::start::{RECOVERY_SIGNAL, STANDBY_SIGNAL, config_file_flag};
+use super::start::config_file_flag;
 
 /// What `pg_rewind` calls on its source.
 const REWIND_FUNCTIONS: [&str; 4] = [
@@ -117,9 +118,8 @@ impl Server {
         let keeps_own = restore.keep_existing_recovery_conf && !recovers;
         let kept = blocking(move || {
             let had_signal = data.has(RECOVERY_SIGNAL)? || data.has(STANDBY_SIGNAL)?;
-            [STANDBY_SIGNAL, RECOVERY_SIGNAL, "postmaster.pid"]
-                .iter()
-                .try_for_each(|name| files::remove(&data.path.join(name)))?;
+            data.remove_signals()?;
+            files::remove(&data.path.join("postmaster.pid"))?;
             if recovers || (keeps_own && had_signal) {
                 owner.write_durably(&data.path.join(RECOVERY_SIGNAL), b"")?;
             }

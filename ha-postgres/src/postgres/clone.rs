@@ -3,13 +3,12 @@
 use ha_engine::{Condition, Report, Source};
 
 use super::address::Address;
-use super::data_dir::{Contents, Work};
+use super::data_dir::{Contents, STANDBY_SIGNAL, Work};
 use super::error::{Error, Result};
 use super::files::{self, blocking};
 use super::program::kill_writers;
 use super::server::{Context, Pace, Server};
 use super::settings::Script;
-use super::start::STANDBY_SIGNAL;
 
 impl Server {
     pub async fn copy(&self, source: &Source, discard: bool) -> Result<()> {

@@ -10,6 +10,8 @@ use super::files::{self, Owner, if_present, with_suffix};
 use super::settings::PostgresSettings;
 use super::wal::format_lsn;
 
+pub const STANDBY_SIGNAL: &str = "standby.signal";
+pub const RECOVERY_SIGNAL: &str = "recovery.signal";
 const UNFINISHED: &str = ".unfinished";
 const UNUSED: &str = "ha-postgres.unused";
 
@@ -102,6 +104,13 @@ impl DataDir {
 
     pub fn has(&self, name: &str) -> Result<bool> {
         files::exists(&self.path.join(name))
+    }
+
+    /// Removes the files that would make the next start a standby's or an archive recovery.
+    pub fn remove_signals(&self) -> Result<()> {
+        [STANDBY_SIGNAL, RECOVERY_SIGNAL]
+            .iter()
+            .try_for_each(|name| files::remove(&self.path.join(name)))
     }
 
     /// It is a copy, or has been rewound, and its recovery has not begun.

@@ -115,10 +115,9 @@ impl Server {
         let (pace, mut nudge_at) = (Pace::new(), FIRST_NUDGE);
         while let Some(run) = self.known_run().filter(|_| pace.elapsed() < EXPECTATION) {
             if let Ok(look) = self.look(&run, Line::Actions).await {
-                let is_streaming = look.standby().is_some_and(|standby| standby.is_streaming());
                 let now = Some((
                     run.process.pid(),
-                    is_streaming,
+                    look.is_streaming(),
                     look.sealed,
                     streaming_from_here(&look),
                 ));

@@ -201,6 +201,11 @@ impl Look {
         }
     }
 
+    /// Whether it is a standby that streams.
+    pub fn is_streaming(&self) -> bool {
+        self.standby().is_some_and(Standby::is_streaming)
+    }
+
     pub fn lacks_checkpoint(&self) -> bool {
         matches!(self.seen.role, Seen::Primary { timeline, checkpointed, .. } if checkpointed < timeline)
     }

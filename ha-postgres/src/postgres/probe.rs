@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio_postgres::error::SqlState;
 
 use super::control::{self, Control, State};
-use super::data_dir::Contents;
+use super::data_dir::{Contents, STANDBY_SIGNAL};
 use super::error::{Error, Result};
 use super::files;
 use super::names::application_name;
@@ -101,8 +101,7 @@ impl Server {
     fn record(&self, run: &Run, look: Arc<Look>) -> Report {
         run.state().recoveries.clear();
         let before = run.state().seen.replace(look.clone());
-        let streams = |look: &Look| look.standby().is_some_and(|standby| standby.is_streaming());
-        if before.as_deref().is_some_and(streams) && !streams(&look) {
+        if before.as_deref().is_some_and(Look::is_streaming) && !look.is_streaming() {
             // Its upstream may be back in a moment, with commits that wait for it.
             self.expecting.notify_one();
         }
@@ -194,7 +193,7 @@ impl Server {
 
     /// A server that has no connection left for the agent is alive.
     async fn crowded_report(&self, run: &Run) -> Result<Report> {
-        let signal = self.context().settings.data_dir.join(super::start::STANDBY_SIGNAL);
+        let signal = self.context().settings.data_dir.join(STANDBY_SIGNAL);
         let is_standby = self.on_disk(move || files::exists(&signal)).await?;
         let condition = if is_standby { Condition::Standby } else { Condition::Primary };
         Ok(Report { condition, ..self.starting_report(run).await? })

@@ -10,11 +10,11 @@ use super::bootstrap::single_user;
 use super::conf::{Plan, Role};
 use super::connection::Connection;
 use super::control::{Control, State};
-use super::data_dir::Work;
+use super::data_dir::{STANDBY_SIGNAL, Work};
 use super::error::{Error, Result};
-use super::files::{self, blocking};
+use super::files::blocking;
 use super::server::{Context, Pace, Server};
-use super::start::{RECOVERY_SIGNAL, STANDBY_SIGNAL, config_file_flag};
+use super::start::config_file_flag;
 use super::wal::{Lineage, history_name};
 
 /// The checkpoint that ends a recovery would otherwise remove log that `pg_rewind` has to read.
@@ -87,12 +87,7 @@ impl Server {
     async fn recover_as_primary(&self, context: &Context) -> Result<()> {
         self.write_files(&keeping_all_log(context)).await?;
         let data = context.data();
-        blocking(move || {
-            [STANDBY_SIGNAL, RECOVERY_SIGNAL]
-                .iter()
-                .try_for_each(|name| files::remove(&data.path.join(name)))
-        })
-        .await?;
+        blocking(move || data.remove_signals()).await?;
         let keep = KEEP_ALL_LOG.map(|(name, value)| format!("--{name}={value}"));
         single_user(context, &keep.each_ref().map(String::as_str), "template1")
             .run()
@@ -123,11 +118,8 @@ impl Server {
         let shared = context.clone();
         let major = blocking(move || {
             let (data, wal) = (shared.data(), shared.wal());
-            // Left to itself, a server with these would go on reporting a timeline that it is not on.
-            wal.heard_of(own.timeline)?
-                .iter()
-                .rev()
-                .try_for_each(|&timeline| files::remove(&wal.history_file(timeline)))?;
+            // Otherwise the server would go on reporting a timeline that it is not on.
+            wal.forget_timelines_after(own.timeline)?;
             parting
                 .map_or(Ok(()), |parting| set_aside(&shared, own.timeline, parting, geometry))?;
             data.major_version()

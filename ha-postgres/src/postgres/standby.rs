@@ -9,12 +9,12 @@ use tokio::time::Instant;
 
 use super::address::Address;
 use super::conf::{Plan, Role};
+use super::data_dir::STANDBY_SIGNAL;
 use super::error::{Error, Result};
 use super::files::blocking;
 use super::observation::Look;
 use super::run::{Line, Run};
 use super::server::{Pace, Server};
-use super::start::STANDBY_SIGNAL;
 
 /// The new upstream's head start over the archive. PostgreSQL would otherwise run `restore_command`
 /// six times to change timelines, while the new primary's commits wait for this standby.

@@ -8,6 +8,7 @@ use ha_engine::{Condition, Source, SyncRule, Timeline};
 use ha_runtime::guard::ServiceCommand;
 
 use super::conf::{self, Plan, Role};
+use super::data_dir::{RECOVERY_SIGNAL, STANDBY_SIGNAL};
 use super::error::{Error, Result};
 use super::files::{self, Owner, blocking};
 use super::postmaster::Phase;
@@ -15,10 +16,7 @@ use super::program::private_variables;
 use super::run::{Enforcement, Line, Run, State};
 use super::server::{Context, Pace, Server};
 use super::settings::parameters::{self, Parameters};
-use super::wal::WalDir;
 
-pub const STANDBY_SIGNAL: &str = "standby.signal";
-pub const RECOVERY_SIGNAL: &str = "recovery.signal";
 const OLDEST_RELEASE: u32 = 14;
 /// A standby that is still there after this has got past its settings and into recovery.
 const RECOVERY_BEGUN: Duration = Duration::from_secs(2);
@@ -54,14 +52,8 @@ impl Server {
                 "the data is a standby's: it must be promoted, not started as a primary".into(),
             ));
         }
-        let context = self.context();
-        let data_dir = context.settings.data_dir.clone();
-        blocking(move || {
-            [STANDBY_SIGNAL, RECOVERY_SIGNAL]
-                .iter()
-                .try_for_each(|name| files::remove(&data_dir.join(name)))
-        })
-        .await?;
+        let data = self.context().data();
+        blocking(move || data.remove_signals()).await?;
         let run = self.launch(Plan { sync: self.spell(sync), ..Plan::default() }, false).await?;
         self.await_ready(&run, Duration::MAX).await?;
         if let Err(error) = self.create_slots(&run, sync).await {
@@ -92,7 +84,7 @@ impl Server {
             files::remove(&data_dir.join(RECOVERY_SIGNAL))?;
             // A rewound server needs its source's history for log that it has yet to fetch.
             let own = own.map_or_else(|| wal.latest().map(|latest| latest.timeline), Ok)?;
-            forget_timelines_after(&wal, own.max(recovered))
+            wal.forget_timelines_after(own.max(recovered))
         })
         .await?;
         self.launch(plan, true).await
@@ -143,15 +135,6 @@ impl Server {
         self.upkeep.notify_one();
         Ok(())
     }
-}
-
-/// PostgreSQL aims for the latest timeline whose history file it has, and will not start, follow
-/// another branch or write a true history if that one was only heard of, or is a placeholder.
-fn forget_timelines_after(wal: &WalDir, own: Timeline) -> Result<()> {
-    wal.heard_of(own)?
-        .into_iter()
-        .rev()
-        .try_for_each(|timeline| files::remove(&wal.history_file(timeline)))
 }
 
 pub fn config_file_flag(context: &Context) -> String {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use ha_engine::{Fork, Position, Timeline};
 
 use super::error::{At, Error, Result};
+use super::files;
 
 pub fn parse_lsn(text: &str) -> Result<Position> {
     let half = |digits: &str| {
@@ -154,7 +155,7 @@ impl WalDir {
 
     pub fn lineage(&self, timeline: Timeline) -> Result<Lineage> {
         let path = self.history_file(timeline);
-        Lineage::parse(timeline, &super::files::read(&path)?.unwrap_or_default())
+        Lineage::parse(timeline, &files::read(&path)?.unwrap_or_default())
     }
 
     /// The segments, and the timelines that have a history file.
@@ -200,6 +201,15 @@ impl WalDir {
     /// The timelines after `own` that have a history file.
     pub fn heard_of(&self, own: Timeline) -> Result<Vec<Timeline>> {
         Ok(self.list()?.1.into_iter().filter(|timeline| *timeline > own).collect())
+    }
+
+    /// PostgreSQL aims for the latest timeline whose history file it has, and will not start, follow
+    /// another branch or write a true history if that one was only heard of, or is a placeholder.
+    pub fn forget_timelines_after(&self, own: Timeline) -> Result<()> {
+        self.heard_of(own)?
+            .into_iter()
+            .rev()
+            .try_for_each(|timeline| files::remove(&self.history_file(timeline)))
     }
 
     /// The end of the record that starts at `start`.

@@ -62,6 +62,7 @@ impl PostgresSettings {
         let section = Section::new("postgresql", postgresql);
         Options::parse(&section)?;
         parameters::refuse_standby_names(&section)?;
+        // Checked, but of no effect: the agent opens no replication connection to its own server.
         section.key("use_unix_socket_repl").switch()?;
         let old_logins = ["superuser", "replication", "pg_rewind"].map(|key| section.key(key));
         if let Some(login) = old_logins.iter().find(|login| login.is_set()) {
