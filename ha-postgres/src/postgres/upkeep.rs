@@ -101,7 +101,7 @@ impl Server {
         let mut is_stale = run.state().pending_restart.1 != look.seen.loaded;
         if !is_same_run || !is_same_context || plan != applied.plan {
             // Certificates and included files may have changed, although ours have not.
-            let is_asked_for = is_same_run && applied.reloads != context.reloads;
+            let is_asked_for = applied.reloads != context.reloads;
             let has_changed = self.edit_plan(run, |plan| self.settle(plan, look)).await?;
             if has_changed || is_asked_for {
                 self.reload_files(run).await?;
