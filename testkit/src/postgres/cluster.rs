@@ -85,13 +85,19 @@ impl Cluster {
         })
     }
 
-    /// Fails unless `standby` streams from `primary` and its agent calls it a healthy replica.
+    /// Fails unless `standby` streams on the timeline of `primary`, and its agent calls it healthy.
     pub fn streams(&self, standby: usize, primary: usize) -> Result<()> {
         let Member { name, .. } = &self.members[standby];
         let state =
             format!("SELECT state FROM pg_stat_replication WHERE application_name='{name}'");
         let state = self.members[primary].sql(&state)?;
         ensure!(state.lines().any(|state| state == "streaming"), "{name} does not stream: {state}");
+        // A sender says so before its standby has written anything of a new timeline.
+        let timeline = |member: usize| {
+            anyhow::Ok(self.members[member].get("/patroni")?.json()?["timeline"].clone())
+        };
+        let (own, leaders) = (timeline(standby)?, timeline(primary)?);
+        ensure!(own == leaders, "{name} is on timeline {own}, not {leaders}");
         self.members[standby].get("/replica")?.ok().map(drop)
     }
 
