@@ -12,3 +12,4 @@ mod quorum;
 mod resource;
 mod support;
 mod switchover;
+mod tls;
