@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dcs_core::{Token, Ttl};
 use serde::{Deserialize, Serialize};
 
-use crate::{LogEnd, Name, Position};
+use crate::{LogEnd, Name};
 
 /// A question from one member to another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,10 +36,7 @@ pub enum Answer {
     /// How the member stands.
     Standing(Standing),
     /// The promise is made.
-    Promise {
-        /// The member's position, for the primary's information.
-        position: Option<Position>,
-    },
+    Promise,
     /// The promise is refused.
     NoPromise(PromiseRefusal),
 }

@@ -164,8 +164,7 @@ impl<'a> Ballot<'a> {
         let verdict = self.judge(name, Evidence::Answered(standing));
         let own = self.preference(name, standing.failover_priority);
         // The last primary may have come back with less than it wrote, as from a backup.
-        let published = value_of(&self.facts.cluster.status).and_then(|status| status.position);
-        let short = standing.log.map(|log| log.position) < published;
+        let short = standing.log.map(|log| log.position) < self.facts.cluster.position();
         let matters = |other: &Name, priority: u32| match &verdict {
             Verdict::Eligible(Grounds::WholeLog) if !short => {
                 !self.facts.final_votes && self.preference(other, priority) > own
@@ -236,7 +235,7 @@ impl<'a> Ballot<'a> {
 
     fn check_log(&self, name: &Name, log: LogEnd) -> Result<Grounds, Reason> {
         let Facts { cluster, settings, .. } = self.facts;
-        let published = value_of(&cluster.status).and_then(|status| status.position);
+        let published = cluster.position();
         // A service without timelines may have come back from a crash with less than it had.
         let intact = log.timeline != Timeline::NONE || published <= Some(log.position);
         if intact && self.whole_log.is_some_and(|whole| whole <= log) {

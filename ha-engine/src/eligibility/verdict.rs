@@ -38,6 +38,13 @@ pub enum Grounds {
     Forced(Box<Reason>),
 }
 
+impl Grounds {
+    /// Whether the member is shown to hold every acknowledged commit.
+    pub fn is_proven(&self) -> bool {
+        matches!(self, Self::WholeLog | Self::Quorum { .. })
+    }
+}
+
 /// Why a member may not be promoted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Reason {

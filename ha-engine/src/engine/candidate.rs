@@ -84,7 +84,7 @@ impl Candidate {
                 };
             }
         }
-        if cx.questions.bars(now, self.token) {
+        if cx.votes.bars(now, self.token) {
             return withdraw(cx, Demotion::LeaseExpired);
         }
         if !matches!(self.stage, Stage::Voting { .. }) {
@@ -179,8 +179,7 @@ impl Candidate {
         log: LogEnd,
         grounds: Grounds,
     ) -> Plan {
-        let proven = matches!(grounds, Grounds::WholeLog | Grounds::Quorum { .. });
-        let old = cx.ledger.sync().filter(|sync| proven && sync.leader.is_some());
+        let old = cx.ledger.sync().filter(|sync| grounds.is_proven() && sync.leader.is_some());
         let cover = old.map_or_else(Cover::default, |old| Cover {
             voters: old
                 .voters

@@ -15,14 +15,17 @@ mod ledger;
 mod orders;
 mod outbox;
 mod peers;
+mod promises;
 mod questions;
 mod race;
 mod replication;
 mod resign;
 mod service;
 mod standby;
+mod standing;
 mod succession;
 mod upstream;
+mod votes;
 
 use std::sync::Arc;
 
@@ -83,7 +86,9 @@ struct MemberContext {
     peers: peers::Peers,
     guard: guard::Guard,
     succession: succession::Succession,
-    questions: questions::Questions,
+    questions: Vec<questions::Waiting>,
+    votes: votes::Votes,
+    promises: promises::Promises,
     orders: orders::Orders,
     announcer: announce::Announcer,
     abstain_until: Mono,
@@ -113,7 +118,9 @@ impl Engine {
             peers: peers::Peers::default(),
             guard: guard::Guard::new(setup.inherited_lease),
             succession: succession::Succession::default(),
-            questions: questions::Questions::new(now),
+            questions: Vec::new(),
+            votes: votes::Votes::default(),
+            promises: promises::Promises::new(now),
             orders: orders::Orders::default(),
             announcer: announce::Announcer::default(),
             abstain_until: Mono::ZERO,
@@ -158,7 +165,7 @@ impl Engine {
     /// Everything that it knows, as of the last input.
     pub fn status(&self) -> Status {
         let (member, now) = (&self.member, self.member.out.now);
-        let promisee = member.questions.promisee(now);
+        let promisee = member.promises.promisee(now);
         let lease = self.role.lease();
         Status {
             activity: member.activity.clone(),
@@ -239,6 +246,10 @@ impl Engine {
 }
 
 impl Role {
+    fn can_vote(&self) -> bool {
+        matches!(self, Self::Standby(_) | Self::Resigning(_))
+    }
+
     fn lease(&self) -> Option<Lease> {
         match self {
             Self::Leader(leader) => leader.lease(),

@@ -204,7 +204,7 @@ impl Peers {
         let Some(Call { peer, question, asked_at, .. }) = self.calls.remove(&id) else { return };
         let Some(peer) = self.known.get_mut(&peer) else { return };
         if peer.promise_call.take_if(|call| *call == id).is_some() {
-            if let (Question::Failsafe { ttl: Some(ttl), .. }, Some(Answer::Promise { .. })) =
+            if let (Question::Failsafe { ttl: Some(ttl), .. }, Some(Answer::Promise)) =
                 (question, answer)
             {
                 peer.promise = Some(Lease { renewed_at: asked_at, ttl });

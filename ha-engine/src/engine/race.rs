@@ -86,7 +86,7 @@ impl Race {
             {
                 self.catch_up_from = source_of_missing_log(cx, round, &standing, &reason);
                 // After a restart it may have far more than it reports, and only sealing tells.
-                cx.questions.must_detach |=
+                cx.votes.must_detach |=
                     matches!(reason, Reason::Lagging { .. }) && !self.knows_its_end;
                 return Some(Activity::Ineligible(reason));
             }

@@ -51,11 +51,11 @@ impl MemberContext {
         let (name, token) = match self.lock.state(now) {
             LockState::Held { name, token } => (name, token),
             LockState::Mine(_) | LockState::Resumable => return None,
-            _ => (self.questions.promisee(now)?, None),
+            _ => (self.promises.promisee(now)?, None),
         };
         let member = self.peers.get(name)?.member.as_ref()?;
         let barred = member.token.is_some_and(|term| {
-            self.questions.bars(now, term)
+            self.votes.bars(now, term)
                 || self.is_earlier_term(term)
                 || (token.is_none() && self.is_superseded(name))
         });

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use dcs_core::{RecordName, Snapshot, StoreError, Version};
 use serde::de::DeserializeOwned;
 
-use crate::{Config, Name, Timeline};
+use crate::{Config, Name, Position, Timeline};
 pub use failover::FailoverRequest;
 pub use member::{Member, MemberRole, MemberState, ReplicationState, check_name};
 pub use progress::{HistoryRow, StatusRecord};
@@ -193,6 +193,11 @@ impl Cluster {
     pub fn timeline(&self) -> Timeline {
         let last = value_of(&self.history).and_then(|rows| rows.last());
         last.map_or(Timeline::NONE, |row| Timeline(row.fork.ended.0.saturating_add(1)))
+    }
+
+    /// The leader's last published position.
+    pub fn position(&self) -> Option<Position> {
+        value_of(&self.status)?.position
     }
 
     /// The last promotion, if the `sync` record is well formed and has one.

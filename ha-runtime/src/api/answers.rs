@@ -56,7 +56,9 @@ pub(super) async fn vote_if_confirmed(api: &Arc<Api>, body: Body) -> Option<Resp
 pub(super) async fn promise(State(api): Shared, body: Bytes) -> Result<Response, Refusal> {
     let FailsafeRequest { name, to, ttl, .. } = parse(&body)?;
     match api.answer(to, Question::Failsafe { leader: name, ttl }).await? {
-        Answer::Promise { position } => {
+        Answer::Promise => {
+            // Patroni's leaders expect it.
+            let position = api.agent.status().member.position;
             let position = AppendHeaders(position.map(|position| ("lsn", position.to_string())));
             Ok((position, [(CHECKED_HEADER, "true")], "Accepted").into_response())
         }

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use dcs_core::clock;
 use futures_util::future::{join, join_all};
 use ha_engine::eligibility::{Grounds, Reason, Verdict};
-use ha_engine::records::{FailoverRequest, value_of};
+use ha_engine::records::FailoverRequest;
 use ha_engine::{Answer, Name, Question, Standing, SyncMode, Timeline};
 use serde::{Deserialize, Serialize};
 
@@ -126,12 +126,11 @@ impl Api {
         let cluster = records_of(&status)?;
         let log_of = |name: &Name| answers.get(name)?.as_ref()?.log;
         let furthest = answers.keys().filter_map(log_of).map(|log| log.position).max();
-        let furthest = furthest.max(value_of(&cluster.status).and_then(|status| status.position));
+        let furthest = furthest.max(cluster.position());
         let verdicts = ha_engine::explain(status.config.settings(), cluster, request, &answers);
         let describe = |(name, verdict): (Name, Verdict)| {
             let (log, (evidence, remedy)) = (log_of(&name), words(&verdict));
-            let proven =
-                matches!(verdict, Verdict::Eligible(Grounds::WholeLog | Grounds::Quorum { .. }));
+            let proven = matches!(&verdict, Verdict::Eligible(grounds) if grounds.is_proven());
             let lacking = log.zip(furthest).map(|(log, end)| log.position.bytes_behind(end));
             Candidacy {
                 name: name.to_string(),

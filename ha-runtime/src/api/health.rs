@@ -5,7 +5,7 @@ use axum::extract::{Query, State};
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use dcs_core::{Mono, clock};
-use ha_engine::records::{MemberState, value_of};
+use ha_engine::records::MemberState;
 use ha_engine::{Activity, Condition, Fields, Obstacle, Position, Status, SyncMode, spelling};
 use serde_json::Value;
 
@@ -171,7 +171,7 @@ impl Health<'_> {
     fn leader_position(&self) -> Option<Position> {
         let cluster = self.status.cluster.as_ref()?;
         let announced = self.status.leader.as_ref().and_then(|name| cluster.member(name)?.position);
-        announced.max(value_of(&cluster.status).and_then(|status| status.position))
+        announced.max(cluster.position())
     }
 
     fn has_tag(&self, tag: &str, wanted: &str) -> bool {

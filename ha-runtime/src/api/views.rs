@@ -77,7 +77,7 @@ impl ClusterView {
     /// The view of `cluster`, whose lock `leader` holds.
     pub fn new(scope: &str, cluster: &Cluster, leader: Option<&str>) -> Self {
         let settings = value_of(&cluster.config).map(|config| config.settings());
-        let published = value_of(&cluster.status).and_then(|status| status.position);
+        let published = cluster.position();
         let unreadable = Member { state: MemberState::Unknown, ..Member::default() };
         let members = cluster.members.iter().map(|(name, member)| {
             let listed = value_of(&cluster.sync).is_some_and(|sync| sync.voters.contains(name));

@@ -105,7 +105,7 @@ impl World {
         match record.filter(|_| leader.is_some() && settings.synchronous_mode != SyncMode::Off) {
             Some(record) => holds_all_of(leader) || self.has_votes(member, log, record),
             None => {
-                let published = value_of(&cluster.status).and_then(|status| status.position);
+                let published = cluster.position();
                 let lag = published.map_or(0, |published| published.0.saturating_sub(log.end));
                 let current = self.tree.branch(log).timeline >= cluster.timeline();
                 holds_all_of(claimant)

@@ -121,8 +121,7 @@ impl Peer<'_> {
                 if !reply.headers.contains_key(CHECKED_HEADER) {
                     self.look().await?;
                 }
-                let position = reply.headers.get("lsn").and_then(|n| n.to_str().ok()?.parse().ok());
-                Ok(Answer::Promise { position: position.map(Position) })
+                Ok(Answer::Promise)
             }
             StatusCode::INTERNAL_SERVER_ERROR => Ok(Answer::NoPromise(PromiseRefusal::Leading)),
             StatusCode::BAD_GATEWAY => Ok(Answer::NoPromise(PromiseRefusal::ModeOff)),

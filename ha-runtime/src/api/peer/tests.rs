@@ -92,8 +92,7 @@ fn questions() -> [Question; 3] {
 
 #[tokio::test]
 async fn patroni_answers_every_question() {
-    let promise = Answer::Promise { position: Some(Position(900)) };
-    let answers = [Answer::Standing(replica()), Answer::Standing(replica()), promise];
+    let answers = [Answer::Standing(replica()), Answer::Standing(replica()), Answer::Promise];
     for (question, answer) in questions().into_iter().zip(answers) {
         assert_eq!(ask(document(json!({})), question).await, Some(answer));
     }
