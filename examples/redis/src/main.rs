@@ -6,17 +6,17 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Parser;
 use dcs_consul::{Consul, ConsulConfig};
-use dcs_core::{ClusterStore, LeaderLock, Ttl};
+use dcs_core::{ClusterStore, LeaderLock, StoreError, Ttl};
 use dcs_etcd::{Etcd, EtcdConfig};
 use dcs_kubernetes::{ClusterConfig, Kubernetes, KubernetesConfig};
 use dcs_zookeeper::{ZooKeeper, ZooKeeperConfig};
 use ha_engine::{Settings, SyncMode};
 use ha_runtime::api::ApiConfig;
 use ha_runtime::guard::{self, Guard, GuardConfig, Signal};
-use ha_runtime::{Agent, AgentConfig, Fencing};
+use ha_runtime::{Agent, AgentConfig, Fencing, PendingStore};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Runs redis-server as one member of a cluster with automatic failover.
@@ -55,7 +55,8 @@ fn main() -> Result<()> {
 async fn run(args: Args) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (lock, cluster) = connect(&args.store, &args.scope).await?;
+    let (url, scope) = (args.store.clone(), args.scope.clone());
+    let store = PendingStore::connect(args.store, move || connect(url.clone(), scope.clone()));
     // On any other signal Redis goes on for a while.
     let guard = Guard::attach(GuardConfig::new(args.dir.join("guard"), Signal::Kill)).await?;
     let redis = server::Redis::new(guard.clone(), args.listen, args.dir.canonicalize()?)?;
@@ -67,17 +68,21 @@ async fn run(args: Args) -> Result<()> {
         config: settings.into(),
         ..AgentConfig::new(args.scope, args.name, conn_url, api)
     };
-    let agent =
-        Agent::new(config, lock, cluster, Arc::new(redis), Fencing::Guard(guard)).start().await?;
-    tokio::select! {
+    let (redis, fencing) = (Arc::new(redis), Fencing::Guard(guard));
+    let agent = Agent::new(config, store.clone(), store.clone(), redis, fencing).start().await?;
+    let outcome = tokio::select! {
         ended = agent.finished() => return Ok(ended?),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    Ok(agent.shutdown().await?)
+        error = store.refused() => Err(error.into()),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    agent.shutdown().await?;
+    outcome
 }
 
-async fn connect(url: &str, scope: &str) -> Result<(Box<dyn LeaderLock>, Box<dyn ClusterStore>)> {
+type Store = (Box<dyn LeaderLock>, Box<dyn ClusterStore>);
+
+async fn connect(url: String, scope: String) -> Result<Store, StoreError> {
     let (kind, hosts) = url.split_once("://").unwrap_or_default();
     let (hosts, path) = (hosts.split(','), &format!("service/{scope}"));
     Ok(match kind {
@@ -98,6 +103,9 @@ async fn connect(url: &str, scope: &str) -> Result<(Box<dyn LeaderLock>, Box<dyn
             let (lock, cluster) = kubernetes.cluster(ClusterConfig::new(scope))?;
             (Box::new(lock), Box::new(cluster))
         }
-        _ => bail!("--store must start with etcd://, consul://, zookeeper:// or kubernetes://"),
+        _ => {
+            let rule = "--store must start with etcd://, consul://, zookeeper:// or kubernetes://";
+            return Err(StoreError::InvalidSettings(rule.into()));
+        }
     })
 }

@@ -3,6 +3,7 @@
 mod init;
 mod reload;
 mod run_dir;
+mod signals;
 mod upgrade;
 
 use std::process::ExitCode;
@@ -14,14 +15,13 @@ use futures_util::future::{Fuse, FusedFuture};
 use ha_postgres::postgres::Postgres;
 use ha_runtime::guard::{self, Guard, GuardConfig};
 use ha_runtime::watchdog::{Systemd, Watchdog};
-use ha_runtime::{Agent, AgentConfig, Fencing, Handle};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use ha_runtime::{Agent, AgentConfig, Fencing, Handle, PendingStore};
 
 use crate::config::{Document, MemberConfig, Source};
 use crate::logging::Log;
-use crate::store::Pending;
 use reload::Reloader;
 use run_dir::RunDir;
+use signals::Signals;
 
 /// Patroni's members decide by this which features the cluster may use.
 const PATRONI_VERSION: &str = "4.1.6";
@@ -79,13 +79,12 @@ async fn serve(
         format!("cannot take charge of {}", config.postgres.data_dir().display())
     })?;
     let postgres = Postgres::new(config.postgres.clone(), guard.clone());
-    let (store, connecting) = Pending::new(config.store.clone());
-    let agent = start(&config, store, &postgres, &guard).await?;
+    let store = config.store.clone().pending();
+    let agent = start(&config, store.clone(), &postgres, &guard).await?;
     let reloader = Reloader::new(source, document, agent.clone(), postgres, log.clone());
 
     let refused = async {
-        let error = connecting.await.err()?;
-        Some(anyhow!(error).context(format!("cannot use {}", config.store.describe())))
+        anyhow!(store.refused().await).context(format!("cannot use {}", config.store.describe()))
     };
     let end = attend(&agent, &mut signals, reloader, refused).await;
     if !matches!(end, Ok(End::Upgrade)) && guard.status().service.is_none() {
@@ -96,7 +95,7 @@ async fn serve(
 
 async fn start(
     config: &MemberConfig,
-    store: Pending,
+    store: PendingStore,
     postgres: &Postgres,
     guard: &Guard,
 ) -> anyhow::Result<Handle> {
@@ -120,9 +119,9 @@ async fn attend(
     agent: &Handle,
     signals: &mut Signals,
     reloader: Reloader,
-    refused: impl Future<Output = Option<anyhow::Error>>,
+    refused: impl Future<Output = anyhow::Error>,
 ) -> anyhow::Result<End> {
-    let mut refused = std::pin::pin!(refused.fuse());
+    let mut refused = std::pin::pin!(refused);
     let mut reloading = std::pin::pin!(reloader.serve(&mut signals.reload));
     let mut vetting = std::pin::pin!(Fuse::terminated());
     let failure = loop {
@@ -130,7 +129,7 @@ async fn attend(
             _ = signals.terminate.recv() => break None,
             _ = signals.interrupt.recv() => break None,
             // To exit at once could leave a primary that nothing has armed a guard for.
-            Some(error) = &mut refused => break Some(error),
+            error = &mut refused => break Some(error),
             ended = agent.finished() => return Ok(ended.map(|()| End::Stopped)?),
             never = &mut reloading => match never {},
             _ = signals.upgrade.recv(), if vetting.is_terminated() => {
@@ -149,22 +148,4 @@ async fn attend(
     tracing::info!("shutting down");
     let stopped = agent.shutdown().await.context("the shutdown failed");
     failure.map_or(stopped.map(|()| End::Stopped), Err)
-}
-
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    reload: Signal,
-    upgrade: Signal,
-}
-
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            reload: signal(SignalKind::hangup())?,
-            upgrade: signal(SignalKind::user_defined2())?,
-        })
-    }
 }

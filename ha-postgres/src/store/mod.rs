@@ -6,7 +6,6 @@ mod consul;
 mod etcd;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
-mod pending;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -15,12 +14,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use dcs_core::layout::KeyPath;
 use dcs_core::{ClusterStore, LeaderLock, StoreError};
-pub use pending::Pending;
+use ha_runtime::PendingStore;
 
 use crate::config::{Document, Invalid, STORES};
 
 /// One cluster's lock and records.
-#[derive(Clone)]
 pub struct Store {
     pub lock: Arc<dyn LeaderLock>,
     pub cluster: Arc<dyn ClusterStore>,
@@ -77,6 +75,14 @@ impl StoreConfig {
     /// Makes one attempt.
     pub async fn connect(&self) -> Result<Store, StoreError> {
         self.backend.connect(self.path.as_str()).await
+    }
+
+    /// Keeps trying in the background.
+    pub fn pending(self) -> PendingStore {
+        PendingStore::connect(self.describe(), move || {
+            let config = self.clone();
+            async move { config.connect().await.map(|store| (store.lock, store.cluster)) }
+        })
     }
 }
 

@@ -14,7 +14,7 @@ use testkit::consul::Consul;
 use testkit::etcd::Etcd;
 use testkit::kubernetes::{ApiServer, Role};
 use testkit::zookeeper::ZooKeeper;
-use testkit::{Launch, PATIENCE, Process, free_addr, wait_until};
+use testkit::{Launch, PATIENCE, Process, Proxy, free_addr, wait_until};
 
 const NAMES: [&str; 3] = ["one", "two", "three"];
 
@@ -33,7 +33,7 @@ struct Cluster {
     acks: Arc<Mutex<Vec<Ack>>>,
     done: Arc<AtomicBool>,
     clients: Vec<JoinHandle<()>>,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 fn connect(server: SocketAddr) -> Result<Connection> {
@@ -79,13 +79,17 @@ impl Cluster {
             let (acks, done) = (acks.clone(), done.clone());
             thread::spawn(move || keep_writing(member, server, &acks, &done))
         });
-        Ok(Self { agents, clients: clients.collect(), servers, acks, done, _dir: dir })
+        Ok(Self { agents, clients: clients.collect(), servers, acks, done, dir })
     }
 
     fn on_etcd() -> Result<(Etcd, Self)> {
         let etcd = Etcd::start()?;
         let cluster = Self::start(&format!("etcd://{}", etcd.addr()), |launch| launch)?;
         Ok((etcd, cluster))
+    }
+
+    fn log(&self, name: &str) -> Result<String> {
+        Ok(std::fs::read_to_string(self.dir.path().join(format!("{name}.log")))?)
     }
 
     fn info(&self, member: usize) -> Result<InfoDict> {
@@ -201,6 +205,41 @@ fn the_primary_of_a_killed_agent_is_fenced() {
     cluster
         .fails_over(|cluster, old| cluster.agents[old].signal(Signal::KILL), Process::restart)
         .unwrap();
+}
+
+#[test]
+#[ignore = "needs etcd and redis-server"]
+fn members_that_start_while_the_store_is_down_wait_for_it() {
+    let etcd = Etcd::start().unwrap();
+    let proxy = Proxy::start(etcd.addr()).unwrap();
+    proxy.refuse();
+    let cluster = Cluster::start(&format!("etcd://{}", proxy.addr()), |launch| launch).unwrap();
+    for name in NAMES {
+        let waits = || {
+            ensure!(cluster.log(name)?.contains("will keep trying"));
+            Ok(())
+        };
+        wait_until("a failed attempt", PATIENCE, waits).unwrap();
+    }
+    assert!(cluster.acks.lock().unwrap().is_empty());
+    proxy.heal();
+    cluster.settled().unwrap();
+    assert!(cluster.had_one_writer_at_a_time());
+}
+
+#[test]
+#[ignore = "needs etcd and redis-server"]
+fn members_that_the_store_refuses_exit_and_leave_no_server() {
+    let mut etcd = Etcd::start().unwrap();
+    etcd.enable_auth().unwrap();
+    let mut cluster = Cluster::start(&format!("etcd://{}", etcd.addr()), |launch| launch).unwrap();
+    for (member, name) in NAMES.into_iter().enumerate() {
+        assert_eq!(cluster.agents[member].wait(PATIENCE).unwrap().code(), Some(1));
+        let log = cluster.log(name).unwrap();
+        assert!(log.contains("Error: the store rejected the credentials"), "{log}");
+        assert!(cluster.info(member).is_err());
+    }
+    assert!(cluster.acks.lock().unwrap().is_empty());
 }
 
 #[test]
