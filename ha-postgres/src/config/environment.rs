@@ -5,6 +5,7 @@ use std::ffi::OsString;
 
 use super::keys::{Kind, ROOT};
 use super::node::{Node, Place, Shape};
+use super::postgres_keys::{LOGIN, ROLES};
 use super::problem::{Problem, join, likely};
 use super::yaml;
 
@@ -121,8 +122,8 @@ fn known() -> Vec<(String, String, Kind)> {
             add(&join(section, key), &format!("{section}.authentication.{key}"), Kind::Text);
         }
     }
-    for key in LOGIN_KEYS.split(' ') {
-        for role in ["superuser", "replication", "rewind"] {
+    for (key, _) in LOGIN {
+        for role in ROLES {
             add(&join(role, key), &format!("postgresql.authentication.{role}.{key}"), Kind::Text);
         }
     }
@@ -130,5 +131,3 @@ fn known() -> Vec<(String, String, Kind)> {
 }
 
 const PROGRAMS: &str = "pg_ctl initdb pg_controldata pg_basebackup postgres pg_isready pg_rewind";
-const LOGIN_KEYS: &str = "username password sslmode sslcert sslkey sslpassword sslrootcert sslcrl \
-                          sslcrldir gssencmode channel_binding sslnegotiation";

@@ -2,6 +2,8 @@
 
 use Kind::*;
 
+use super::postgres_keys::{BOOTSTRAP, POSTGRESQL};
+
 pub type Keys = &'static [(&'static str, Kind)];
 
 /// What a key holds.
@@ -21,24 +23,42 @@ pub enum Kind {
     /// Keys of the user's choice, each holding this.
     Map(&'static Kind),
     Section(Keys),
+    /// A section of which only the keys are checked here. Its nulls are kept.
+    Open(&'static [Keys], Others),
+    /// A list of such sections.
+    OpenList(&'static [Keys]),
     /// Anything, with scalars as text. Whoever reads it checks it.
     Verbatim,
     /// Anything, with switches and numbers as JSON's, since other programs read it.
     Published,
+    /// [`Published`] inside `bootstrap.dcs`, and elsewhere [`Verbatim`].
+    Plain,
+    /// Text or a number. `archive_command: "true"` is no switch, and PostgreSQL reads every spelling.
+    Parameter,
     /// Accepted, and of no effect here.
     Idle,
+    /// The same, but kept as [`Plain`], since Patroni's members may read it.
+    Unused,
     /// A feature that is not implemented, and what to do instead.
     Refused(&'static str),
     /// A switch that is refused in this position.
     RefusedIf(bool, &'static str),
 }
 
+/// What a section makes of the keys that it does not list.
+#[derive(Clone, Copy)]
+pub enum Others {
+    Unknown,
+    Any(&'static Kind),
+    /// Unknown, unless it has a `command` or `create_replica_methods` names it.
+    Methods(&'static Kind),
+}
+
 const PORT: Kind = Integer(1, 65_535);
 const LOGIN: Kind = Section(&[("username", Text), ("password", Secret)]);
-const ENCRYPTED_KEY: Kind = Refused("an encrypted key is not supported; store it unencrypted");
+pub const ENCRYPTED_KEY: Kind = Refused("an encrypted key is not supported; store it unencrypted");
 const SRV: Kind = Refused("discovery through DNS SRV records is not supported; list etcd3.hosts");
 const EXHIBITOR: Kind = Refused("Exhibitor is not supported; list the servers in zookeeper.hosts");
-const OLD_LOGIN: Kind = Refused("this old layout is not supported; use postgresql.authentication");
 
 pub const STORES: [&str; 4] = ["etcd3", "consul", "zookeeper", "kubernetes"];
 
@@ -52,9 +72,9 @@ pub const ROOT: Keys = &[
     ("consul", Section(CONSUL)),
     ("zookeeper", Section(ZOOKEEPER)),
     ("kubernetes", Section(KUBERNETES)),
-    ("postgresql", Map(&Verbatim)),
-    ("bootstrap", Map(&Verbatim)),
-    ("tags", Map(&Published)),
+    ("postgresql", POSTGRESQL),
+    ("bootstrap", BOOTSTRAP),
+    ("tags", Open(&[&[("replicatefrom", Verbatim)]], Others::Any(&Published))),
     ("watchdog", Section(WATCHDOG)),
     ("log", Section(LOG)),
     ("ttl", Idle),
@@ -66,15 +86,6 @@ pub const ROOT: Keys = &[
     ("raft", Refused("Raft is not supported; use etcd3, consul, zookeeper or kubernetes")),
     ("exhibitor", EXHIBITOR),
     ("citus", Refused("Citus is not supported")),
-];
-
-/// Dotted paths inside `postgresql` and `bootstrap`, whose other keys PostgreSQL's settings judge.
-pub const REFUSED_INSIDE: Keys = &[
-    ("bootstrap.users", Refused("creating users is not supported; do it in post_bootstrap")),
-    ("postgresql.krbsrvname", Refused("Kerberos is not supported for the agent's own logins")),
-    ("postgresql.superuser", OLD_LOGIN),
-    ("postgresql.replication", OLD_LOGIN),
-    ("postgresql.pg_rewind", OLD_LOGIN),
 ];
 
 const RESTAPI: Keys = &[

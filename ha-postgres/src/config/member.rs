@@ -8,14 +8,12 @@ use ha_runtime::api::ApiConfig;
 use ha_runtime::watchdog::WatchdogConfig;
 use serde_json::Value;
 
-use super::problem::{Problem, join};
+use super::problem::join;
 use super::{Document, Invalid, api};
 use crate::logging::LogConfig;
 use crate::store::StoreConfig;
 
 const DCS: &str = "bootstrap.dcs";
-/// Shared settings that only Patroni's members act on.
-const PATRONI_TIMINGS: [&str; 2] = ["loop_wait", "retry_timeout"];
 
 pub struct MemberConfig {
     pub scope: String,
@@ -91,21 +89,4 @@ fn new_cluster(dcs: &Value) -> Result<Config, Invalid> {
     let config = config.map_err(|cause| Invalid::new(join(DCS, cause.key), cause))?;
     let order = FencingOrder::of(config.settings().ttl).check();
     order.map(|()| config).map_err(|cause| Invalid::new(join(DCS, "ttl"), cause))
-}
-
-/// The keys in `postgresql` and `bootstrap` that nothing reads.
-pub(super) fn unknown_keys(document: &Document) -> Vec<Problem> {
-    let (local, bootstrap) = (document.value("postgresql"), document.value("bootstrap"));
-    let problem =
-        |path: &str, known: &[&str]| Problem::unknown_key(document.typed.locate(path), path, known);
-    let local = postgres::unknown_local_keys(local, bootstrap);
-    let mut problems: Vec<_> = local.iter().map(|key| problem(&key.path, &key.known)).collect();
-    if let Some(dcs) = bootstrap["dcs"].as_object() {
-        let known = [&Config::KEYS[..], &postgres::DYNAMIC_KEYS[..], &PATRONI_TIMINGS].concat();
-        let top = dcs.keys().filter(|key| !known.contains(&key.as_str()));
-        problems.extend(top.map(|key| problem(&join(DCS, key), &known)));
-        let inner = postgres::unknown_dynamic_keys(dcs);
-        problems.extend(inner.iter().map(|key| problem(&join(DCS, &key.path), &key.known)));
-    }
-    problems
 }

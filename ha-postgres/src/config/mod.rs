@@ -5,6 +5,7 @@ mod environment;
 mod keys;
 mod member;
 mod node;
+mod postgres_keys;
 mod problem;
 mod reading;
 mod shown;
@@ -28,7 +29,7 @@ pub use source::Source;
 
 use crate::store::StoreConfig;
 
-/// A configuration whose keys are all known, outside `postgresql` and `bootstrap`.
+/// A configuration whose keys are all known.
 pub struct Document {
     typed: Node,
     values: Value,
@@ -49,14 +50,14 @@ impl Document {
         let typed = source.read()?;
         let mut reading = reading::Reading::default();
         let values = reading.value(&typed, keys::Kind::Section(keys::ROOT), "");
+        if !reading.problems.is_empty() {
+            return Err(ConfigError(reading.problems));
+        }
         let mut warnings = source.environment.near_misses();
         if !reading.idle.is_empty() {
             warnings.push(format!("these keys have no effect here: {}", reading.idle.join(", ")));
         }
-        let document = Self { typed, values, warnings };
-        let mut problems = reading.problems;
-        problems.extend(member::unknown_keys(&document));
-        if problems.is_empty() { Ok(document) } else { Err(ConfigError(problems)) }
+        Ok(Self { typed, values, warnings })
     }
 
     /// A top-level key's value, which is null if it is unset.

@@ -44,9 +44,13 @@ impl Node {
         Self { place, shape, aliased: false }
     }
 
+    /// A map's keys and values. Any other shape has none.
+    pub fn entries(&self) -> &[(String, Node)] {
+        if let Shape::Map(entries) = &self.shape { entries } else { &[] }
+    }
+
     pub fn get(&self, key: &str) -> Option<&Node> {
-        let Shape::Map(entries) = &self.shape else { return None };
-        entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+        self.entries().iter().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
     /// Where a dotted path was written or, if it was not, the nearest section around it.

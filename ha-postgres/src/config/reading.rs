@@ -3,7 +3,7 @@
 use ha_engine::{Fields, spelling};
 use serde_json::Value;
 
-use super::keys::{Keys, Kind, REFUSED_INSIDE, ROOT};
+use super::keys::{Keys, Kind, Others, ROOT};
 use super::node::{Node, Shape};
 use super::problem::{Problem, join, likely};
 
@@ -32,12 +32,38 @@ impl Reading {
                 self.idle.push(path.into());
                 Value::Null
             }
-            (Kind::Verbatim | Kind::Published, Shape::Map(entries)) => {
-                self.map(entries, kind, path)
+            (Kind::Unused, _) => {
+                self.idle.push(path.into());
+                self.value(node, Kind::Plain, path)
             }
-            (Kind::Map(inner), Shape::Map(entries)) => self.map(entries, *inner, path),
-            (Kind::Section(keys), Shape::Map(entries)) => self.section(entries, keys, path),
-            (Kind::Map(_) | Kind::Section(_), _) => {
+            (Kind::Plain, _) if path.starts_with("bootstrap.dcs.") => {
+                self.value(node, Kind::Published, path)
+            }
+            (Kind::Plain, _) => self.value(node, Kind::Verbatim, path),
+            (Kind::Verbatim, Shape::Map(_)) => {
+                self.section(node, &[], Others::Any(&Kind::Verbatim), path)
+            }
+            (Kind::Published, Shape::Map(_)) => {
+                self.section(node, &[], Others::Any(&Kind::Published), path)
+            }
+            (Kind::Map(inner), Shape::Map(_)) => self.section(node, &[], Others::Any(inner), path),
+            (Kind::Section(keys), Shape::Map(_)) => {
+                self.section(node, &[keys], Others::Unknown, path)
+            }
+            (Kind::Open(keys, others), Shape::Map(_)) => self.section(node, keys, others, path),
+            (Kind::OpenList(keys), Shape::List(items)) => {
+                let kind = Kind::Open(keys, Others::Unknown);
+                let item = |(at, item)| self.value(item, kind, &format!("{path}.{at}"));
+                items.iter().enumerate().map(item).collect()
+            }
+            (Kind::Parameter, Shape::Text(text)) => {
+                decimal(text).map_or(text.as_str().into(), Value::from)
+            }
+            // The library names what is wrong with these.
+            (Kind::Open(..) | Kind::OpenList(_) | Kind::Parameter, _) if path.contains('.') => {
+                self.value(node, Kind::Verbatim, path)
+            }
+            (Kind::Map(_) | Kind::Section(_) | Kind::Open(..), _) => {
                 return Err("it must be a section of `key: value` lines".into());
             }
             (Kind::Verbatim | Kind::Published, Shape::List(items)) => {
@@ -57,60 +83,47 @@ impl Reading {
         })
     }
 
-    fn map(&mut self, entries: &[(String, Node)], kind: Kind, path: &str) -> Value {
-        let mut fields = Fields::new();
-        for (key, node) in entries {
-            let path = join(path, key);
-            let kind = exception(&path, node).unwrap_or(kind);
-            let value = self.value(node, kind, &path);
-            // A slot with no settings, or a flag of a clone method, is a key with no value.
-            if !value.is_null() || matches!(kind, Kind::Verbatim | Kind::Published) {
+    fn section(&mut self, section: &Node, keys: &[Keys], others: Others, path: &str) -> Value {
+        let (mut fields, listed) = (Fields::new(), || keys.iter().copied().flatten());
+        for (key, node) in section.entries() {
+            let inner = join(path, key);
+            let kind = match (listed().find(|(name, _)| name == key), others) {
+                (Some((_, kind)), _) | (None, Others::Any(kind)) => *kind,
+                (None, Others::Methods(kind)) if is_method(section, key, node) => *kind,
+                _ if path.is_empty() && only_holds_anchors(key, node) => continue,
+                _ => {
+                    let usable = listed().filter(|(_, kind)| !matches!(kind, Kind::Refused(_)));
+                    let known: Vec<_> = usable.map(|(name, _)| *name).collect();
+                    self.problems.push(Problem::unknown_key(&node.place, &inner, &known));
+                    continue;
+                }
+            };
+            let value = self.value(node, kind, &inner);
+            if !value.is_null() || (!path.is_empty() && keeps_null(kind)) {
                 fields.insert(key.clone(), value);
             }
         }
         fields.into()
     }
+}
 
-    fn section(&mut self, entries: &[(String, Node)], keys: Keys, path: &str) -> Value {
-        let mut fields = Fields::new();
-        for (key, node) in entries {
-            let inner = join(path, key);
-            if let Some((_, kind)) = keys.iter().find(|(name, _)| name == key) {
-                fields.insert(key.clone(), self.value(node, *kind, &inner));
-            } else if !(path.is_empty() && only_holds_anchors(key, node)) {
-                let usable = keys.iter().filter(|(_, kind)| !matches!(kind, Kind::Refused(_)));
-                let known: Vec<_> = usable.map(|(name, _)| *name).collect();
-                self.problems.push(Problem::unknown_key(&node.place, &inner, &known));
-            }
-        }
-        fields.retain(|_, value| !value.is_null());
-        fields.into()
-    }
+/// A slot with no settings, or a flag of a clone method, is a key with no value.
+fn keeps_null(kind: Kind) -> bool {
+    use Kind::*;
+    matches!(kind, Open(..) | OpenList(_) | Verbatim | Published | Plain | Parameter | Unused)
+}
+
+fn is_method(section: &Node, key: &str, node: &Node) -> bool {
+    let is_key = |name: &Node| matches!(&name.shape, Shape::Text(name) if name == key);
+    let names_it = |list: &Node| matches!(&list.shape, Shape::List(it) if it.iter().any(is_key));
+    let lists = ["create_replica_methods", "create_replica_method"].map(|list| section.get(list));
+    let has_command = node.get("command").is_some_and(|it| !matches!(it.shape, Shape::Null));
+    has_command || lists.into_iter().flatten().any(names_it)
 }
 
 fn only_holds_anchors(key: &str, node: &Node) -> bool {
     let misspelt = likely(key, ROOT.iter().map(|(name, _)| *name)).is_some();
     key.starts_with("x-") || (node.aliased && !misspelt)
-}
-
-/// The parts of an open section that are not read like the rest of it.
-fn exception(path: &str, node: &Node) -> Option<Kind> {
-    let (section, key) = path.rsplit_once('.')?;
-    let (_, parameter) = path.split_once("postgresql.parameters.").unwrap_or_default();
-    let in_slots = ["bootstrap.dcs.slots", "bootstrap.dcs.ignore_slots"];
-    if let Some((_, refused)) = REFUSED_INSIDE.iter().find(|(name, _)| *name == path) {
-        Some(*refused)
-    } else if !parameter.is_empty() || section.ends_with("postgresql.recovery_conf") {
-        // `archive_command: "true"` is no switch, and PostgreSQL reads every spelling itself.
-        let number = matches!(&node.shape, Shape::Text(text) if decimal(text).is_some());
-        Some(if number { Kind::Published } else { Kind::Verbatim })
-    } else if path == "bootstrap.dcs" {
-        Some(Kind::Published)
-    } else {
-        let holds_names = in_slots.contains(&path) || (section, key) == ("tags", "replicatefrom");
-        let runs = ["command", "callbacks", "pre_promote", "before_stop"].contains(&key);
-        (holds_names || runs).then_some(Kind::Verbatim)
-    }
 }
 
 /// A number that loses nothing by being one, apart from YAML's `_` between digits.

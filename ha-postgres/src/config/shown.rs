@@ -17,13 +17,18 @@ const HARMLESS: &str = "listen connect_address proxy_address data_dir config_dir
     pg_ident max-rate checkpoint";
 
 pub fn without_secrets(values: &Value) -> Value {
-    by_kind(values, Kind::Section(ROOT))
+    let mut shown = by_kind(values, Kind::Section(ROOT));
+    // Every member publishes these.
+    if let Some(tags) = values.get("tags") {
+        shown["tags"] = tags.clone();
+    }
+    shown
 }
 
 fn by_kind(value: &Value, kind: Kind) -> Value {
     match kind {
         Kind::Secret => HIDDEN.into(),
-        Kind::Map(Kind::Verbatim) => open("", value),
+        Kind::Open(..) => open("", value),
         Kind::Map(inner) => each(value, |_, value| by_kind(value, *inner)),
         Kind::Section(keys) => each(value, |key, value| {
             let kind = keys.iter().find(|(name, _)| *name == key).map(|(_, kind)| *kind);

@@ -31,7 +31,7 @@ impl Source {
             (None, None) => Node::new(Place::whole("PATRONI_* variables"), Shape::Map(Vec::new())),
         };
         self.environment.lay_over(&mut root)?;
-        if matches!(&root.shape, Shape::Map(entries) if entries.is_empty()) {
+        if root.entries().is_empty() {
             let text = "there are no settings; give a configuration file, or see --help";
             return Err(Problem::new(&root.place, text));
         }

@@ -75,8 +75,35 @@ fn the_undamaged_file_is_read() {
 fn the_manual_names_every_key() {
     let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configuration.md");
     let manual = std::fs::read_to_string(manual).unwrap();
-    let inside = |kind| if let Kind::Section(keys) = kind { keys } else { &[] };
-    for (key, _) in ROOT.iter().flat_map(|(_, kind)| inside(*kind)).chain(ROOT) {
+    let inside = |&(_, kind): &(&str, Kind)| match kind {
+        Kind::Section(keys) => keys.to_vec(),
+        Kind::Open(keys, _) => keys.concat(),
+        _ => Vec::new(),
+    };
+    for (key, _) in ROOT.iter().flat_map(inside).chain(ROOT.iter().copied()) {
         assert!(manual.contains(&format!("{key}`")), "{key}");
     }
+}
+
+#[test]
+fn shared_settings_are_published_as_patroni_would_read_them() {
+    let file = "bootstrap: {dcs: {pause: on, slots: {s: , t: {type: 1}}, postgresql: {
+        use_slots: no, pg_ctl_timeout: 1_0, pre_promote: true, callbacks: {on_stop: true},
+        parameters: {archive_command: true, max_connections: '30'},
+        m: {command: true, no_leader: 1, keep_data: yes, flag: }}}}";
+    let environment = Environment::new([(CONFIGURATION.into(), file.into())]);
+    let document = Document::load(&Source { path: None, environment }).unwrap();
+    let expected = serde_json::json!({
+        "pause": true,
+        "slots": {"s": null, "t": {"type": "1"}},
+        "postgresql": {
+            "use_slots": false,
+            "pg_ctl_timeout": 10,
+            "pre_promote": "true",
+            "callbacks": {"on_stop": "true"},
+            "parameters": {"archive_command": "true", "max_connections": 30},
+            "m": {"command": "true", "no_leader": 1, "keep_data": true, "flag": null},
+        },
+    });
+    assert_eq!(document.value("bootstrap")["dcs"], expected);
 }

@@ -46,10 +46,7 @@ use ha_runtime::{Details, Resource, ResourceError};
 use tokio::task::JoinSet;
 
 use server::Server;
-pub use settings::{
-    DYNAMIC_KEYS, PostgresSettings, SettingError, UnknownKey, add_new_cluster_defaults,
-    check_config, unknown_dynamic_keys, unknown_local_keys,
-};
+pub use settings::{PostgresSettings, SettingError, add_new_cluster_defaults, check_config};
 
 /// The PostgreSQL server of one member. Dropping the last clone leaves it running.
 #[derive(Clone)]

@@ -11,10 +11,6 @@ use super::parameters;
 use super::section::{Parsed, Section, SettingError};
 use crate::postgres::names::slot_name;
 
-/// The top-level keys of the `config` record that concern PostgreSQL.
-pub const DYNAMIC_KEYS: [&str; 6] =
-    ["postgresql", "slots", "ignore_slots", "member_slots_ttl", "standby_cluster", "citus"];
-
 /// Which replication slots there should be, besides the members' own.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SlotPolicy {
@@ -24,13 +20,11 @@ pub struct SlotPolicy {
     pub member_ttl: Duration,
 }
 
-pub fn top_level<'a>(document: &'a Fields, key: &str) -> Section<'a> {
+fn top_level<'a>(document: &'a Fields, key: &str) -> Section<'a> {
     Section::new(key, document.get(key).unwrap_or(&Value::Null))
 }
 
 impl SlotPolicy {
-    pub const MATCHERS: [&str; 4] = ["name", "type", "database", "plugin"];
-
     pub fn parse(document: &Fields) -> Parsed<Self> {
         let mut permanent = BTreeSet::new();
         for (name, slot) in top_level(document, "slots").entries()? {
@@ -59,7 +53,7 @@ impl SlotPolicy {
         for matcher in top_level(document, "ignore_slots").items()? {
             matcher.entries()?;
             let mut terms = Vec::new();
-            for key in Self::MATCHERS {
+            for key in ["name", "type", "database", "plugin"] {
                 terms.extend(matcher.key(key).text()?.map(|value| (key.to_owned(), value)));
             }
             ignored.push(terms);

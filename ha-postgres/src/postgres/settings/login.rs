@@ -32,18 +32,6 @@ pub struct Login {
 }
 
 impl Login {
-    pub const KEYS: [&str; 9] = [
-        "username",
-        "password",
-        "sslmode",
-        "sslcert",
-        "sslkey",
-        "sslrootcert",
-        "sslcrl",
-        "channel_binding",
-        "gssencmode",
-    ];
-
     pub fn parse(section: &Section<'_>, usual_name: &str) -> Parsed<Self> {
         section.entries()?;
         let one_of = |key: &str, words: &[&str]| {

@@ -2,7 +2,6 @@
 
 mod bootstrap;
 mod dynamic;
-mod keys;
 mod login;
 mod options;
 pub(super) mod parameters;
@@ -18,8 +17,7 @@ use super::address::Address;
 use super::files::Owner;
 pub(super) use bootstrap::{Bootstrap, Restore};
 pub(super) use dynamic::SlotPolicy;
-pub use dynamic::{DYNAMIC_KEYS, add_new_cluster_defaults, check_config};
-pub use keys::{UnknownKey, unknown_dynamic_keys, unknown_local_keys};
+pub use dynamic::{add_new_cluster_defaults, check_config};
 pub(super) use login::{Login, Secret};
 pub(super) use options::{Options, Script};
 pub use section::SettingError;

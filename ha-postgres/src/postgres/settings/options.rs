@@ -9,8 +9,7 @@ use serde_json::Value;
 use super::parameters::{self, Parameters};
 use super::section::{Parsed, Section};
 
-pub const CALLBACKS: [&str; 5] =
-    ["on_start", "on_stop", "on_restart", "on_reload", "on_role_change"];
+const CALLBACKS: [&str; 5] = ["on_start", "on_stop", "on_restart", "on_reload", "on_role_change"];
 
 const RESERVED_BY_BASEBACKUP: [&str; 9] =
     ["pgdata", "format", "wal-method", "gzip", "dbname", "host", "port", "username", "password"];
@@ -69,27 +68,6 @@ pub struct Options {
 }
 
 impl Options {
-    pub const KEYS: [&str; 18] = [
-        "basebackup",
-        "before_stop",
-        "bin_dir",
-        "bin_name",
-        "callbacks",
-        "create_replica_method",
-        "create_replica_methods",
-        "custom_conf",
-        "parameters",
-        "pg_ctl_timeout",
-        "pg_hba",
-        "pg_ident",
-        "pre_promote",
-        "recovery_conf",
-        "remove_data_directory_on_diverged_timelines",
-        "remove_data_directory_on_rewind_failure",
-        "use_pg_rewind",
-        "use_slots",
-    ];
-
     pub fn parse(section: &Section<'_>) -> Parsed<Self> {
         section.entries()?;
         let switch = |key, usual| Ok(section.key(key).switch()?.unwrap_or(usual));
@@ -163,7 +141,7 @@ impl Options {
     }
 }
 
-pub fn method_names(postgresql: &Section<'_>) -> Parsed<Vec<String>> {
+fn method_names(postgresql: &Section<'_>) -> Parsed<Vec<String>> {
     let names = postgresql.key("create_replica_methods").lines()?;
     let names = names.or(postgresql.key("create_replica_method").lines()?);
     Ok(names.unwrap_or_else(|| vec!["basebackup".into()]))

@@ -20,7 +20,7 @@ pub type Parsed<T> = Result<T, SettingError>;
 /// A value and its path. An absent key reads as `null`.
 #[derive(Clone)]
 pub struct Section<'a> {
-    pub path: String,
+    path: String,
     pub value: &'a Value,
 }
 

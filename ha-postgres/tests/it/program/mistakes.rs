@@ -13,6 +13,20 @@ fn a_misspelt_key_gets_its_place_and_the_likely_key() {
     for (lines, line, key, likely) in [
         ("namespaec: x", 11, "namespaec", "namespace"),
         ("  bin-dir: /x", 11, "postgresql.bin-dir", "bin_dir"),
+        (
+            "  authentication: {rewind: {pasword: x}}",
+            11,
+            "postgresql.authentication.rewind.pasword",
+            "password",
+        ),
+        ("bootstrap:\n  initbd: []", 12, "bootstrap.initbd", "initdb"),
+        ("bootstrap: {dcs: {slots: {s: {typ: x}}}}", 11, "bootstrap.dcs.slots.s.typ", "type"),
+        (
+            "bootstrap: {dcs: {ignore_slots: [nmae: x]}}",
+            11,
+            "bootstrap.dcs.ignore_slots.0.nmae",
+            "name",
+        ),
         ("log:\n  levle: INFO", 12, "log.levle", "level"),
         ("bootstrap:\n  dcs:\n    tll: 5", 13, "bootstrap.dcs.tll", "ttl"),
         (
@@ -35,6 +49,7 @@ fn a_bad_value_gets_its_place() {
         ("log:\n  format: '%(colour)s'", "patroni.yml:12: log.format"),
         ("tags:\n  nosync: maybe", "patroni.yml:12: tags.nosync"),
         ("bootstrap:\n  dcs:\n    ttl: 1", "patroni.yml:13: bootstrap.dcs.ttl"),
+        ("  callbacks: [on_start: x]", "patroni.yml:11: postgresql.callbacks: must be a mapping"),
         ("watchdog:\n  mode: on", "watchdog.mode"),
         ("consul:\n  host: c", "keep only one store"),
         ("name: again", "patroni.yml:11: invalid YAML: this key is given twice"),
@@ -58,6 +73,7 @@ fn what_is_not_supported_is_refused_by_name() {
         ("exhibitor: {hosts: [a]}", "Exhibitor"),
         ("consul: {register_service: yes}", "consul.register_service"),
         ("ctl: {keyfile_password: x}", "encrypted key"),
+        ("  authentication: {rewind: {sslpassword: x}}", "rewind.sslpassword"),
         ("bootstrap: {users: {admin: {password: x}}}", "bootstrap.users"),
         (&dcs("standby_cluster: {host: a}"), "standby clusters"),
         (&dcs("slots: {s: {type: logical, database: d, plugin: p}}"), "logical slots"),
@@ -73,6 +89,25 @@ fn keys_of_no_effect_are_accepted_and_named() {
     let report = check_more("loop_wait: 5\nlog: {traceback_level: DEBUG}").json();
     let warning = "these keys have no effect here: loop_wait, log.traceback_level";
     assert_eq!(report["warnings"], json!([warning]));
+}
+
+#[test]
+fn postgresqls_keys_of_no_effect_are_named_too() {
+    let local = "  use_slots: off\n  use_unix_socket_repl: on\n  m: {command: x, no_leader: 1}";
+    let shared = "{use_slots: off, create_replica_methods: [n], n: {command: x, no_master: 1}}";
+    let report = check_more(&format!("{local}\nbootstrap: {{dcs: {{postgresql: {shared}}}}}"));
+    let warning = "these keys have no effect here: postgresql.use_slots, \
+        postgresql.use_unix_socket_repl, postgresql.m.no_leader, \
+        bootstrap.dcs.postgresql.n.no_master";
+    assert_eq!(report.json()["warnings"], json!([warning]));
+}
+
+#[test]
+fn a_method_is_known_by_its_name_and_a_local_key_is_not_shared() {
+    let shared = |keys| check_more(&format!("bootstrap: {{dcs: {{postgresql: {{{keys}}}}}}}"));
+    shared("create_replica_methods: [m], m: ").ok();
+    shared("m: ").refused("unknown key `bootstrap.dcs.postgresql.m`");
+    shared("listen: a").refused("unknown key `bootstrap.dcs.postgresql.listen`");
 }
 
 #[test]

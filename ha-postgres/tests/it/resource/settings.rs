@@ -1,9 +1,7 @@
 //! What is refused in the settings, and how it is told.
 
 use ha_engine::Fields;
-use ha_postgres::postgres::{
-    PostgresSettings, SettingError, check_config, unknown_dynamic_keys, unknown_local_keys,
-};
+use ha_postgres::postgres::{PostgresSettings, SettingError, check_config};
 use serde_json::{Value, json};
 use testkit::postgres::merge;
 
@@ -68,20 +66,4 @@ fn what_is_not_supported_is_refused_by_name() {
     }
     let dated = json!({"postgresql": {"parameters": {"wal_level": "hot_standby", "wal_keep_segments": "8"}}, "standby_cluster": {}});
     assert_eq!(check_config(&fields(dated)), Ok(()));
-}
-
-#[test]
-fn misspelt_keys_are_found_and_methods_are_not() {
-    let section = json!({"lisen": 1, "wal_g": {"command": "x"}, "authentication": {"rewind": {"pasword": 1}}});
-    let unknown = unknown_local_keys(&section, &json!({"initbd": []}));
-    let paths: Vec<_> = unknown.iter().map(|key| key.path.as_str()).collect();
-    assert_eq!(
-        paths,
-        ["postgresql.lisen", "postgresql.authentication.rewind.pasword", "bootstrap.initbd"]
-    );
-    assert!(unknown[0].known.contains(&"listen"));
-    assert_eq!(
-        unknown_dynamic_keys(&fields(json!({"postgresql": {"listen": 1}})))[0].path,
-        "postgresql.listen"
-    );
 }
