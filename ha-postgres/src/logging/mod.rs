@@ -1,14 +1,16 @@
 //! The log, as Patroni's `log` section describes it.
 
+mod files;
 mod layout;
 mod output;
 
 use std::fmt::{self, Write};
 use std::sync::{Arc, PoisonError, RwLock};
 
+use files::Files;
 use layout::Layout;
 pub use layout::on_one_line;
-use output::{Files, Output};
+use output::Output;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Metadata, Subscriber};

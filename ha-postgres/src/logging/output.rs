@@ -1,58 +1,15 @@
 //! Writes the log on a thread of its own, so that a full pipe or a dead disk delays no renewal.
 
-use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
-use serde_json::Value;
+use super::files::Files;
 
 const QUEUED_LINES: usize = 1_000;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
-
-/// `patroni.log`, and the older `patroni.log.1` and so on.
-#[derive(Clone)]
-pub struct Files {
-    dir: PathBuf,
-    mode: u32,
-    size: u64,
-    older: u64,
-}
-
-impl Files {
-    pub fn read(log: &Value) -> Option<Self> {
-        Some(Self {
-            dir: log["dir"].as_str()?.into(),
-            mode: log["mode"].as_u64().map_or(0o644, |mode| mode as u32),
-            size: log["file_size"].as_u64().unwrap_or(25_000_000),
-            older: log["file_num"].as_u64().unwrap_or(4),
-        })
-    }
-
-    fn path(&self, age: u64) -> PathBuf {
-        self.dir.join(if age == 0 { "patroni.log".into() } else { format!("patroni.log.{age}") })
-    }
-
-    /// Opened for each line, since lines are rare and other programs rotate logs too.
-    fn open(&self) -> io::Result<File> {
-        fs::create_dir_all(&self.dir)?;
-        OpenOptions::new().append(true).create(true).mode(self.mode).open(self.path(0))
-    }
-
-    fn append(&self, line: &str) -> io::Result<()> {
-        let length = fs::metadata(self.path(0)).map_or(0, |file| file.len());
-        if self.size > 0 && length > 0 && length + line.len() as u64 > self.size {
-            for age in (0..self.older).rev().filter(|age| self.path(*age).exists()) {
-                fs::rename(self.path(age), self.path(age + 1))?;
-            }
-        }
-        self.open()?.write_all(line.as_bytes())
-    }
-}
 
 enum Job {
     Line(String),
@@ -120,22 +77,5 @@ fn work(queue: Receiver<Job>, mut files: Option<Files>, dropped: &AtomicU64) {
         if let lost @ 1.. = dropped.swap(0, Relaxed) {
             tracing::warn!("{lost} lines of the log were dropped, since its output was too slow");
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
-    use super::*;
-
-    #[test]
-    fn a_full_file_is_rotated_and_the_oldest_goes() {
-        let dir = tempfile::tempdir().unwrap();
-        let files = Files { dir: dir.path().join("logs"), mode: 0o600, size: 4, older: 2 };
-        (1..=7).for_each(|line| files.append(&format!("{line}\n")).unwrap());
-        let kept = [0, 1, 2, 3].map(|age| fs::read_to_string(files.path(age)).unwrap_or_default());
-        assert_eq!(kept, ["7\n", "5\n6\n", "3\n4\n", ""]);
-        assert_eq!(fs::metadata(files.path(0)).unwrap().permissions().mode() & 0o777, 0o600);
     }
 }
