@@ -7,6 +7,7 @@ mod settings;
 mod signals;
 mod spellings;
 mod starting;
+mod stores;
 
 use std::io::{Seek, Write};
 use std::path::Path;
@@ -19,7 +20,7 @@ use testkit::etcd::Etcd;
 use testkit::postgres::{Cluster, Member, Store};
 use testkit::{PATIENCE, wait_until};
 
-use crate::support::options;
+use crate::support::{options, wait_for_answer};
 
 /// A member's file that needs no server.
 const SMALLEST: &str = "\
@@ -122,16 +123,6 @@ fn wait_for_log(member: &Member, text: &str) {
         Ok(())
     };
     wait_until(text, PATIENCE, logged).unwrap();
-}
-
-#[track_caller]
-fn wait_for_answer(member: &Member, query: &str, expected: &str) {
-    let answered = || {
-        let answer = member.sql(query)?;
-        ensure!(answer == expected, "it is {answer:?}, not {expected:?}");
-        Ok(())
-    };
-    wait_until(query, PATIENCE, answered).unwrap();
 }
 
 /// Waits until one field of `GET /patroni` is as expected.
