@@ -16,7 +16,7 @@ fn sample(cluster: &Cluster, primary: SocketAddr, standbys: SocketAddr) -> Strin
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/deploy/haproxy/haproxy.cfg");
     let mut text = fs::read_to_string(path).unwrap();
     text = text.replace("*:5000", &primary.to_string()).replace("*:5001", &standbys.to_string());
-    for (number, member) in (1..).zip(&cluster.members) {
+    for (number, member) in (11..).zip(&cluster.members) {
         let server = format!("{} check port {}", member.sql_addr, member.api_addr.port());
         text = text.replace(&format!("192.0.2.{number}:5432 check port 8008"), &server);
     }
