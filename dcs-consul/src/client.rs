@@ -17,23 +17,18 @@ pub struct Consul {
 impl Consul {
     /// Connects, and checks that some endpoint has a leader and knows the token.
     ///
-    /// Each endpoint gets 8 s to answer, and they are tried side by side.
+    /// Each endpoint gets 8 s to answer, and a silent one keeps the next waiting for 200 ms.
     pub async fn connect(config: ConsulConfig) -> Result<Self, StoreError> {
         Ok(Self { api: Arc::new(Api::connect(config).await?) })
     }
 
     /// The lock whose keys are `<path>/leader` and `<path>/leader.lease`.
     pub fn lock(&self, path: &str) -> Result<ConsulLock, StoreError> {
-        Ok(ConsulLock::new(self.api.clone(), &prefix(path)?))
+        Ok(ConsulLock::new(self.api.clone(), KeyPath::new(path)?))
     }
 
     /// The cluster whose keys are below `path`. Patroni's is `<namespace>/<scope>`.
     pub fn cluster(&self, path: &str) -> Result<ConsulCluster, StoreError> {
-        Ok(ConsulCluster::new(self.api.clone(), prefix(path)?))
+        Ok(ConsulCluster::new(self.api.clone(), KeyPath::new(path)?))
     }
-}
-
-/// What the keys below `path` start with. Consul's have no leading slash.
-pub(crate) fn prefix(path: &str) -> Result<String, StoreError> {
-    Ok(KeyPath::new(path)?.prefix().split_off(1))
 }

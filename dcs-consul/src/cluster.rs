@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-use dcs_core::layout::{MEMBERS, check_member_name};
+use dcs_core::layout::{Key, KeyPath};
 use dcs_core::{
     ClusterStore, Record, RecordName, Snapshot, StoreError, Ttl, Version, Watch, WriteError,
 };
@@ -20,7 +20,7 @@ type SharedKeeper = Arc<tokio::sync::Mutex<SessionKeeper>>;
 #[derive(Debug)]
 pub struct ConsulCluster {
     api: Arc<Api>,
-    prefix: String,
+    path: KeyPath,
     /// By the member's key.
     sessions: Mutex<HashMap<String, SharedKeeper>>,
 }
@@ -29,34 +29,17 @@ pub struct ConsulCluster {
 #[derive(Debug, PartialEq)]
 struct ModifyIndex(u64);
 
-/// What a key below the cluster's prefix holds.
-enum Kind<'a> {
-    Record(RecordName),
-    Member(&'a str),
-}
-
-impl<'a> Kind<'a> {
-    fn of(prefix: &str, key: &'a str) -> Option<Self> {
-        let key = key.strip_prefix(prefix)?;
-        match key.split_once('/') {
-            Some((MEMBERS, name)) => check_member_name(name).ok().map(|()| Self::Member(name)),
-            _ => RecordName::from_key(key).map(Self::Record),
-        }
-    }
-}
-
 impl ConsulCluster {
-    pub(crate) fn new(api: Arc<Api>, prefix: String) -> Self {
-        Self { api, prefix, sessions: Mutex::default() }
+    pub(crate) fn new(api: Arc<Api>, path: KeyPath) -> Self {
+        Self { api, path, sessions: Mutex::default() }
     }
 
     fn record_key(&self, name: RecordName) -> String {
-        format!("{}{name}", self.prefix)
+        kv::key(&self.path.record(name))
     }
 
     fn member_key(&self, member: &str) -> Result<String, StoreError> {
-        check_member_name(member)?;
-        Ok(format!("{}{MEMBERS}/{member}", self.prefix))
+        Ok(kv::key(&self.path.member(member)?))
     }
 
     fn sessions(&self) -> std::sync::MutexGuard<'_, HashMap<String, SharedKeeper>> {
@@ -65,23 +48,24 @@ impl ConsulCluster {
 }
 
 fn index(version: &Version) -> Result<u64, WriteError> {
-    version.get().map(|&ModifyIndex(index)| index).ok_or(WriteError::Refused)
+    version.mark().map(|&ModifyIndex(index)| index)
 }
 
 #[async_trait]
 impl ClusterStore for ConsulCluster {
     async fn load(&self) -> Result<Snapshot, StoreError> {
+        // Not the whole prefix, which may hold other clusters.
+        let mut prefixes = RecordName::ALL.map(|name| self.record_key(name)).to_vec();
+        prefixes.push(kv::key(&self.path.members()) + "/");
         let mut snapshot = Snapshot::default();
-        for entry in kv::list(&self.api, &self.prefix).await?.entries {
-            match Kind::of(&self.prefix, &entry.key) {
-                Some(Kind::Record(name)) => {
+        for entry in kv::list_all(&self.api, &prefixes).await? {
+            match self.path.classify(&entry.key) {
+                Some(Key::Record(name)) => {
                     let version = Version::new(ModifyIndex(entry.modify_index));
                     snapshot.records.insert(name, Record { value: entry.text(), version });
                 }
-                Some(Kind::Member(name)) => {
-                    drop(snapshot.members.insert(name.into(), entry.text()))
-                }
-                None => {}
+                Some(Key::Member(name)) => drop(snapshot.members.insert(name.into(), entry.text())),
+                Some(Key::Lock) | None => {}
             }
         }
         if snapshot.records.is_empty() {
@@ -92,8 +76,8 @@ impl ClusterStore for ConsulCluster {
     }
 
     async fn watch(&self) -> Result<Watch, StoreError> {
-        let prefix = self.prefix.clone();
-        watch::open(&self.api, prefix.clone(), move |key| Kind::of(&prefix, key).is_some()).await
+        let (prefix, path) = (kv::key(&self.path.prefix()), self.path.clone());
+        watch::open(&self.api, prefix, move |key| path.is_cluster_key(key)).await
     }
 
     async fn write(

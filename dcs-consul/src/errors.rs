@@ -1,18 +1,11 @@
 //! Consul's failures as [`StoreError`]s.
 
-use std::error::Error;
-
+use dcs_core::backend::describe;
 use dcs_core::{StoreError, WriteError};
 use reqwest::{StatusCode, Url};
 
 /// How much of an error page is quoted.
 const QUOTED_CHARS: usize = 300;
-
-/// An error with all its causes, which `reqwest` leaves out of its own text.
-pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}
 
 /// A request that got no reply.
 pub(crate) fn from_transport(endpoint: &Url, error: reqwest::Error) -> WriteError {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use dcs_core::backend::first_to_answer;
 use dcs_core::{StoreError, WriteError};
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::{ConsulConfig, errors};
 
@@ -18,8 +18,6 @@ pub(crate) const MAX_WATCHES: usize = 128;
 
 /// Longer than the 7 s for which Consul holds a request while it has no leader.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
-/// How long an endpoint has to itself at connection, before the next is tried as well.
-const HEAD_START: Duration = Duration::from_millis(200);
 
 /// One call of the HTTP API.
 pub(crate) struct Request {
@@ -91,30 +89,12 @@ impl Api {
             current: watch::Sender::new(0),
             calls: Semaphore::new(MAX_CALLS),
         };
-        api.current.send_replace(api.first_healthy().await?);
+        let healthy = first_to_answer(api.endpoints.len(), |index| api.probe(index)).await?;
+        api.current.send_replace(healthy);
         Ok(api)
     }
 
-    async fn first_healthy(&self) -> Result<usize, StoreError> {
-        let mut probes: FuturesUnordered<_> =
-            (0..self.endpoints.len()).map(|index| self.probe(index)).collect();
-        let mut failures = Vec::new();
-        while let Some(outcome) = probes.next().await {
-            match outcome {
-                Ok(index) => return Ok(index),
-                Err(error) => failures.push(error),
-            }
-        }
-        let mut causes = Vec::new();
-        for failure in failures {
-            let StoreError::Unavailable(cause) = failure else { return Err(failure) };
-            causes.push(cause);
-        }
-        Err(StoreError::Unavailable(causes.join("; ")))
-    }
-
     async fn probe(&self, index: usize) -> Result<usize, StoreError> {
-        sleep(HEAD_START * index as u32).await;
         // This needs a leader and a known token, but no permission.
         let request = Request::get("session/info/00000000-0000-0000-0000-000000000000".into());
         let reply = timeout(CONNECT_TIMEOUT, self.send_to(index, request)).await.map_err(|_| {

@@ -10,6 +10,11 @@ use serde_json::{Value, json};
 use crate::errors;
 use crate::http::{Api, Reply, Request};
 
+/// The key at `path`. Consul's have no leading slash.
+pub(crate) fn key(path: &str) -> String {
+    path.trim_start_matches('/').into()
+}
+
 /// One key.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -65,6 +70,15 @@ fn read_key(key: &str) -> Request {
 /// Reads every key that starts with `prefix`, at one instant.
 pub(crate) async fn list(api: &Api, prefix: &str) -> Result<Listing, StoreError> {
     Listing::parse(&api.fetch(Listing::request(prefix)).await?)
+}
+
+/// Reads every key that starts with one of `prefixes`, at one instant.
+pub(crate) async fn list_all(api: &Api, prefixes: &[String]) -> Result<Vec<Entry>, StoreError> {
+    // A `get` would fail the whole transaction if its key is absent.
+    let read = |txn: Txn, prefix| txn.push(json!({ "Verb": "get-tree", "Key": prefix }));
+    let request = prefixes.iter().fold(Txn::default(), read).request().query("consistent", "");
+    let Outcome { results, .. } = api.fetch(request).await?.json()?;
+    Ok(results.into_iter().flatten().map(|result| result.entry).collect())
 }
 
 /// Reads one key. A listing silently omits what the token may not read, but this fails.
@@ -146,9 +160,12 @@ impl Txn {
         if let Some(error) = self.oversized {
             return Err(error.into());
         }
+        self.judge(&api.send(self.request().tolerate(StatusCode::CONFLICT)).await?)
+    }
+
+    fn request(&self) -> Request {
         let body = serde_json::to_vec(&self.ops).expect("JSON values can be written");
-        let request = Request::put("txn".into(), body).tolerate(StatusCode::CONFLICT);
-        self.judge(&api.send(request).await?)
+        Request::put("txn".into(), body)
     }
 
     fn judge(&self, reply: &Reply) -> Result<Option<u64>, WriteError> {

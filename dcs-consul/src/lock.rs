@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use dcs_core::layout::{LEADER, LEASE};
+use dcs_core::layout::{Key, KeyPath};
 use dcs_core::{
     Grant, LeaderKey, LeaderLock, LeaseRecord, Observation, Renewal, StoreError, Token, Version,
     Watch, WriteError,
@@ -24,6 +24,7 @@ const SESSION_FIELD: &str = "session";
 #[derive(Debug)]
 pub struct ConsulLock {
     api: Arc<Api>,
+    path: KeyPath,
     leader_key: String,
     lease_key: String,
     session: Mutex<SessionKeeper>,
@@ -46,14 +47,14 @@ impl ConsulLock {
         endpoints: impl IntoIterator<Item = impl AsRef<str>>,
         path: &str,
     ) -> Result<Self, StoreError> {
-        crate::client::prefix(path)?;
+        KeyPath::new(path)?;
         Consul::connect(ConsulConfig::new(endpoints)).await?.lock(path)
     }
 
-    pub(crate) fn new(api: Arc<Api>, prefix: &str) -> Self {
-        let (leader_key, lease_key) = (format!("{prefix}{LEADER}"), format!("{prefix}{LEASE}"));
+    pub(crate) fn new(api: Arc<Api>, path: KeyPath) -> Self {
+        let (leader_key, lease_key) = (kv::key(&path.leader()), kv::key(&path.lease()));
         let session = Mutex::new(SessionKeeper::new(api.clone(), leader_key.clone()));
-        Self { api, leader_key, lease_key, session }
+        Self { api, path, leader_key, lease_key, session }
     }
 
     /// Stores `record` if neither key has changed since `expected`.
@@ -80,10 +81,6 @@ impl ConsulLock {
         let mark = Mark { lease: Some(index), leader: Some(index), session: Some(session) };
         Ok((Version::new(mark), index))
     }
-}
-
-fn mark(version: &Version) -> Result<&Mark, WriteError> {
-    version.get().ok_or(WriteError::Refused)
 }
 
 /// The record as its writer gave it, and the session that it was written for.
@@ -123,8 +120,8 @@ impl LeaderLock for ConsulLock {
     }
 
     async fn watch(&self) -> Result<Watch, StoreError> {
-        let keys = [self.leader_key.clone(), self.lease_key.clone()];
-        let relevant = move |key: &str| keys.iter().any(|own| own == key);
+        let path = self.path.clone();
+        let relevant = move |key: &str| path.classify(key) == Some(Key::Lock);
         watch::open(&self.api, self.leader_key.clone(), relevant).await
     }
 
@@ -133,7 +130,8 @@ impl LeaderLock for ConsulLock {
         expected: Option<&Version>,
         record: &LeaseRecord,
     ) -> Result<Grant, WriteError> {
-        let expected = expected.map(mark).transpose()?.cloned().unwrap_or_default();
+        let expected =
+            expected.map(Version::mark::<Mark>).transpose()?.cloned().unwrap_or_default();
         let mut keeper = self.session.lock().await;
         let session = keeper.renew(record.ttl).await.map_err(WriteError::NotApplied)?;
         let (version, index) = self.seize(&expected, record, session).await?;
@@ -147,7 +145,7 @@ impl LeaderLock for ConsulLock {
         record: &LeaseRecord,
         _: Renewal,
     ) -> Result<Version, WriteError> {
-        let expected = mark(expected)?;
+        let expected = expected.mark::<Mark>()?;
         let mut keeper = self.session.lock().await;
         let session = match keeper.lasting(expected.session.as_deref(), record.ttl) {
             Some(session) => session,
@@ -165,7 +163,7 @@ impl LeaderLock for ConsulLock {
     }
 
     async fn release(&self, expected: &Version, record: &LeaseRecord) -> Result<(), WriteError> {
-        let txn = self.swap_record(mark(expected)?, record, None).delete(&self.leader_key);
+        let txn = self.swap_record(expected.mark()?, record, None).delete(&self.leader_key);
         let mut keeper = self.session.lock().await;
         txn.commit(&self.api).await?;
         // Not left to `Drop`, whose task a process that exits now would never run.

@@ -8,14 +8,12 @@ pub(crate) use enabled::*;
 #[cfg(feature = "tls")]
 mod enabled {
     use std::error::Error;
-    use std::path::Path;
-    use std::{fmt, fs, io};
 
     use dcs_core::StoreError;
+    use dcs_core::backend::{Pem, causes, describe};
     use reqwest::{Certificate, Client, ClientBuilder, Identity};
 
     use crate::ConsulConfig;
-    use crate::errors::describe;
 
     pub(crate) fn build_client(
         builder: ClientBuilder,
@@ -25,10 +23,10 @@ mod enabled {
         let mut builder =
             builder.tls_backend_rustls().tls_danger_accept_invalid_certs(!config.verify);
         if let Some(path) = &config.ca_file {
-            let roots = Certificate::from_pem_bundle(&read(path)?)
-                .map_err(|cause| unusable(path, &describe(&cause)))?;
+            let roots = Certificate::from_pem_bundle(Pem::Certificate.read(path)?.as_bytes())
+                .map_err(|cause| Pem::unusable(path, describe(&cause)))?;
             if roots.is_empty() {
-                return Err(unusable(path, &"it holds no PEM certificate"));
+                return Err(Pem::unusable(path, "it holds no PEM certificate"));
             }
             builder = builder.tls_certs_only(roots);
         } else if !secure {
@@ -36,13 +34,12 @@ mod enabled {
             builder = builder.tls_certs_only([]);
         }
         if let Some((cert, key)) = &config.client_cert_files {
-            let mut pem = read(cert)?;
+            let mut pem = Pem::Certificate.read(cert)?;
             if key != cert {
-                pem.push(b'\n');
-                pem.extend(read(key)?);
+                pem = format!("{pem}\n{}", Pem::PrivateKey.read(key)?);
             }
-            let identity = Identity::from_pem(&pem).map_err(|cause| {
-                unusable(cert, &format_args!("with {}: {}", key.display(), describe(&cause)))
+            let identity = Identity::from_pem(pem.as_bytes()).map_err(|cause| {
+                Pem::unusable(cert, format_args!("with {}: {}", key.display(), describe(&cause)))
             })?;
             builder = builder.identity(identity);
         }
@@ -51,30 +48,17 @@ mod enabled {
 
     /// Whether rustls is the origin of `error`.
     pub(crate) fn is_tls_failure(error: &(dyn Error + 'static)) -> bool {
-        // The `source` of an I/O error skips the error that it wraps.
-        let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
-        error.is::<rustls::Error>()
-            || wrapped.is_some_and(|inner| is_tls_failure(inner))
-            || error.source().is_some_and(is_tls_failure)
-    }
-
-    fn read(path: &Path) -> Result<Vec<u8>, StoreError> {
-        let pem = fs::read(path).map_err(|cause| unusable(path, &cause))?;
-        Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
-    }
-
-    fn unusable(path: &Path, why: &dyn fmt::Display) -> StoreError {
-        StoreError::Tls(format!("cannot use {}: {why}", path.display()))
+        causes(error).any(|cause| cause.is::<rustls::Error>())
     }
 }
 
 #[cfg(not(feature = "tls"))]
 mod disabled {
     use dcs_core::StoreError;
+    use dcs_core::backend::describe;
     use reqwest::{Client, ClientBuilder};
 
     use crate::ConsulConfig;
-    use crate::errors::describe;
 
     pub(crate) fn build_client(
         builder: ClientBuilder,

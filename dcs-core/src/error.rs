@@ -11,7 +11,7 @@ pub enum StoreError {
     #[error("the store rejected the credentials: {0}; check the user, password or token")]
     Unauthenticated(String),
     /// The credentials lack a permission.
-    #[error("permission denied: {0}; grant that access to these credentials")]
+    #[error("permission denied: {0}; check the credentials, and that they have this access")]
     PermissionDenied(String),
     /// A certificate could not be loaded or was not trusted, on either side.
     #[error("TLS failed: {0}; check the CA, the certificate and its key")]

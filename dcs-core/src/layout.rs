@@ -1,11 +1,12 @@
 //! Patroni's key layout, and the limits on names and values that every backend shares.
 //!
 //! ```
-//! use dcs_core::layout::KeyPath;
+//! use dcs_core::layout::{Key, KeyPath};
 //!
 //! let path = KeyPath::new("/service//billing/")?;
 //! assert_eq!(path.leader(), "/service/billing/leader");
 //! assert_eq!(path.member("db1")?, "/service/billing/members/db1");
+//! assert_eq!(path.classify("/service/billing/members/db1"), Some(Key::Member("db1")));
 //! assert!(KeyPath::new("billing/../payroll").is_err());
 //! # Ok::<(), dcs_core::StoreError>(())
 //! ```
@@ -27,6 +28,17 @@ pub const MAX_NAME_BYTES: usize = 255;
 pub const MAX_PATH_BYTES: usize = 1024;
 /// The largest value of a record or a member, in bytes. Every stock store takes it.
 pub const MAX_VALUE_BYTES: usize = 128 * 1024;
+
+/// What one of a path's own keys holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key<'a> {
+    /// Part of the lock: the leader key or the lease record.
+    Lock,
+    /// One of the cluster's records.
+    Record(RecordName),
+    /// The entry of the member with this name.
+    Member(&'a str),
+}
 
 /// The checked path of a lock or cluster. No key that it builds lies outside it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -80,6 +92,27 @@ impl KeyPath {
     pub fn member(&self, name: &str) -> Result<String, StoreError> {
         check_member_name(name)?;
         Ok(format!("{}/{name}", self.members()))
+    }
+
+    /// What `key` holds, if it is one of this path's own and not, say, a nested cluster's.
+    ///
+    /// Its leading slash may be missing, as in stores whose keys have none.
+    pub fn classify<'a>(&self, key: &'a str) -> Option<Key<'a>> {
+        let key = key.strip_prefix('/').unwrap_or(key);
+        let below = key.strip_prefix(&self.0[1..])?.strip_prefix('/')?;
+        match below.split_once('/') {
+            None if below == LEADER || below == LEASE => Some(Key::Lock),
+            None => RecordName::from_key(below).map(Key::Record),
+            Some((MEMBERS, name)) if !name.is_empty() && !name.contains('/') => {
+                Some(Key::Member(name))
+            }
+            Some(_) => None,
+        }
+    }
+
+    /// Whether `key` is a record or a member, and so should wake the cluster's watch.
+    pub fn is_cluster_key(&self, key: &str) -> bool {
+        matches!(self.classify(key), Some(Key::Record(_) | Key::Member(_)))
     }
 
     fn key(&self, name: &str) -> String {

@@ -21,7 +21,7 @@
 //! |---|---|---|
 //! | Elect a leader | [`Election`], [`Term`], [`Ttl`] | `runtime` (default) |
 //! | Test without a server | `memory` | `memory` |
-//! | Write a backend | [`LeaderLock`], [`ClusterStore`], [`layout`] | `runtime` |
+//! | Write a backend | [`LeaderLock`], [`ClusterStore`], [`layout`], [`backend`] | `runtime` |
 //! | Prove a backend | `conformance` | `conformance` |
 //! | Drive the lock from your own loop | [`machine`], and on tokio [`drive`] | none, `runtime` |
 //!
@@ -45,6 +45,8 @@ pub use records::{Record, RecordName, Snapshot};
 pub use time::{InvalidTtl, Lease, Mono, Ttl};
 pub use version::Version;
 
+#[cfg(feature = "runtime")]
+pub mod backend;
 #[cfg(feature = "runtime")]
 pub mod clock;
 #[cfg(feature = "conformance")]

@@ -50,7 +50,7 @@ impl RecordName {
     }
 
     /// The record with this key, if there is one.
-    pub fn from_key(key: &str) -> Option<Self> {
+    pub(crate) fn from_key(key: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|name| name.key() == key)
     }
 }

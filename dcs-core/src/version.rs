@@ -4,6 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::WriteError;
+
 /// A backend's own mark for one state of a lock or record. Everyone else only compares it.
 ///
 /// ```
@@ -37,6 +39,11 @@ impl Version {
     /// The wrapped mark, or `None` if another kind of backend made this version.
     pub fn get<T: Any>(&self) -> Option<&T> {
         (&*self.0 as &dyn Any).downcast_ref()
+    }
+
+    /// The mark that a conditional write must compare. Another backend's version matches nothing.
+    pub fn mark<T: Any>(&self) -> Result<&T, WriteError> {
+        self.get().ok_or(WriteError::Refused)
     }
 }
 

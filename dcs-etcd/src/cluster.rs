@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
-use dcs_core::layout::{KeyPath, MEMBERS, check_value};
+use dcs_core::layout::{Key, KeyPath, check_value};
 use dcs_core::{
     ClusterStore, Record, RecordName, Snapshot, StoreError, Ttl, Version, Watch, WriteError,
 };
@@ -28,25 +28,6 @@ pub struct EtcdCluster {
 #[derive(Debug, PartialEq)]
 struct Revision(i64);
 
-/// What a key below the prefix holds.
-enum Entry<'a> {
-    Record(RecordName),
-    Member(&'a str),
-}
-
-impl<'a> Entry<'a> {
-    fn at(prefix: &str, key: &'a [u8]) -> Option<Self> {
-        let key = str::from_utf8(key).ok()?.strip_prefix(prefix)?;
-        match key.split_once('/') {
-            None => RecordName::from_key(key).map(Self::Record),
-            Some((MEMBERS, name)) if !name.is_empty() && !name.contains('/') => {
-                Some(Self::Member(name))
-            }
-            Some(_) => None,
-        }
-    }
-}
-
 impl EtcdCluster {
     pub(crate) fn new(etcd: Etcd, path: KeyPath) -> Self {
         Self { etcd, path, leases: Arc::default() }
@@ -63,8 +44,7 @@ impl EtcdCluster {
         expected: Option<&Version>,
         write: TxnOp,
     ) -> Result<Revision, WriteError> {
-        let expected = expected.map_or(Some(&Revision(0)), Version::get);
-        let Revision(expected) = expected.ok_or(WriteError::Refused)?;
+        let Revision(expected) = expected.map_or(Ok(&Revision(0)), Version::mark)?;
         let unchanged = Compare::mod_revision(key, CompareOp::Equal, *expected);
         let outcome = self.etcd.txn(Txn::new().when([unchanged]).and_then([write])).await?;
         outcome.succeeded.then_some(Revision(outcome.revision)).ok_or(WriteError::Refused)
@@ -96,24 +76,25 @@ impl ClusterStore for EtcdCluster {
         let mut reads =
             RecordName::ALL.map(|name| TxnOp::get(self.path.record(name), None)).to_vec();
         reads.push(TxnOp::get(self.path.members() + "/", Some(GetOptions::new().with_prefix())));
-        let (prefix, mut snapshot) = (self.path.prefix(), Snapshot::default());
+        let mut snapshot = Snapshot::default();
         for found in self.etcd.txn(Txn::new().and_then(reads)).await?.found {
             let value = String::from_utf8_lossy(found.value()).into_owned();
-            match Entry::at(&prefix, found.key()) {
-                Some(Entry::Record(name)) => {
+            match found.key_str().ok().and_then(|key| self.path.classify(key)) {
+                Some(Key::Record(name)) => {
                     let version = Version::new(Revision(found.mod_revision()));
                     snapshot.records.insert(name, Record { value, version });
                 }
-                Some(Entry::Member(name)) => drop(snapshot.members.insert(name.into(), value)),
-                None => {}
+                Some(Key::Member(name)) => drop(snapshot.members.insert(name.into(), value)),
+                Some(Key::Lock) | None => {}
             }
         }
         Ok(snapshot)
     }
 
     async fn watch(&self) -> Result<Watch, StoreError> {
-        let prefix = self.path.prefix();
-        self.etcd.watch(&prefix.clone(), move |key| Entry::at(&prefix, key).is_some()).await
+        let path = self.path.clone();
+        let relevant = move |key: &[u8]| str::from_utf8(key).is_ok_and(|k| path.is_cluster_key(k));
+        self.etcd.watch(&self.path.prefix(), relevant).await
     }
 
     async fn write(

@@ -21,6 +21,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// assert!(!format!("{config:?}").contains("s3cret"));
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct EtcdConfig {
     endpoints: Vec<String>,
     credentials: Option<(String, String)>,

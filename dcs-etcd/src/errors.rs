@@ -3,6 +3,7 @@
 use std::error::Error as StdError;
 
 use dcs_core::StoreError;
+use dcs_core::backend::causes;
 use etcd_client::Error;
 
 /// Sorts a failure by its text: gRPC codes differ between etcd's versions, a cancelled watch has
@@ -52,5 +53,5 @@ pub(crate) fn cause(error: &Error) -> String {
 }
 
 fn root(error: &(dyn StdError + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root)
+    causes(error).last().unwrap_or(error).to_string()
 }

@@ -40,6 +40,7 @@ impl EtcdLock {
         endpoints: impl IntoIterator<Item = impl AsRef<str>>,
         path: &str,
     ) -> Result<Self, StoreError> {
+        KeyPath::new(path)?;
         Etcd::connect(EtcdConfig::new(endpoints)).await?.lock(path)
     }
 
@@ -204,7 +205,7 @@ impl LeaderLock for EtcdLock {
 }
 
 fn mark_of(version: &Version) -> Result<Mark, WriteError> {
-    version.get().copied().ok_or(WriteError::Refused)
+    version.mark().copied()
 }
 
 /// As `etcdctl` prints it.

@@ -3,21 +3,17 @@
 //! The client crate's own balancer picks a member at random for each call, dead or alive.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use dcs_core::StoreError;
+use dcs_core::backend::first_to_answer;
 use etcd_client::{Txn, TxnOp};
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::EtcdConfig;
 use crate::errors::{classify, of_first_request};
 use crate::session::Session;
-
-/// The head start that each endpoint has over the next in the first connection.
-const STAGGER: Duration = Duration::from_millis(250);
 
 /// Shared, so that many calls wait for one login, and a slow login outlives a call that gives up.
 type Opening = Shared<BoxFuture<'static, Result<Session, StoreError>>>;
@@ -40,29 +36,14 @@ impl Pool {
         let urls: Vec<Arc<str>> = config.urls()?.into_iter().map(Arc::from).collect();
         let state = Mutex::new(State { turn: 0, sessions: vec![None; urls.len()] });
         let pool = Self { config: Arc::new(config), urls, state };
-        let (index, opening) = pool.first_to_answer().await?;
+        let (index, opening) = first_to_answer(pool.urls.len(), |index| pool.probe(index)).await?;
         let mut state = pool.state();
         (state.turn, state.sessions[index]) = (index, Some(opening));
         drop(state);
         Ok(pool)
     }
 
-    async fn first_to_answer(&self) -> Result<(usize, Opening), StoreError> {
-        let mut probes: FuturesUnordered<_> = (0..self.urls.len()).map(|i| self.probe(i)).collect();
-        let mut outages = Vec::new();
-        let mut rejection = None;
-        while let Some(probed) = probes.next().await {
-            match probed {
-                Ok(found) => return Ok(found),
-                Err(StoreError::Unavailable(outage)) => outages.push(outage),
-                Err(error) => rejection = rejection.or(Some(error)),
-            }
-        }
-        Err(rejection.unwrap_or_else(|| StoreError::Unavailable(outages.join("; "))))
-    }
-
     async fn probe(&self, index: usize) -> Result<(usize, Opening), StoreError> {
-        sleep(STAGGER * index as u32).await;
         let opening = self.open(index);
         let read = Txn::new().and_then([TxnOp::get("/", None)]);
         let answer = async { opening.clone().await?.txn(read).await };

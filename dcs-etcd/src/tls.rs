@@ -1,8 +1,9 @@
 //! Certificates, from files to the client's options.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use dcs_core::StoreError;
+use dcs_core::backend::Pem;
 use etcd_client::{Certificate, Identity, TlsOptions};
 
 #[derive(Clone, Debug, Default)]
@@ -19,22 +20,13 @@ impl TlsFiles {
 
     pub(crate) fn load(&self) -> Result<TlsOptions, StoreError> {
         let options = match &self.ca {
-            Some(ca) => TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca, CERT)?)),
+            Some(ca) => {
+                TlsOptions::new().ca_certificate(Certificate::from_pem(Pem::Certificate.read(ca)?))
+            }
             None => TlsOptions::new().with_native_roots(),
         };
         let Some((cert, key)) = &self.identity else { return Ok(options) };
-        Ok(options.identity(Identity::from_pem(read(cert, CERT)?, read(key, "PRIVATE KEY")?)))
+        let (cert, key) = (Pem::Certificate.read(cert)?, Pem::PrivateKey.read(key)?);
+        Ok(options.identity(Identity::from_pem(cert, key)))
     }
-}
-
-const CERT: &str = "CERTIFICATE";
-
-/// The TLS library takes a file without PEM sections for an empty list, and names no file.
-fn read(path: &Path, label: &str) -> Result<String, StoreError> {
-    let failed = |cause| StoreError::Tls(format!("cannot use {}: {cause}", path.display()));
-    let pem = std::fs::read_to_string(path).map_err(|cause| failed(cause.to_string()))?;
-    if !pem.contains(&format!("{label}-----")) {
-        return Err(failed(format!("it holds no {label} in PEM format")));
-    }
-    Ok(pem.trim_start_matches('\u{feff}').into())
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dcs_core::StoreError;
+use dcs_core::backend::describe;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
-use crate::errors::{describe, store_error};
+use crate::errors::store_error;
 use crate::native::Native;
 use crate::object::{Api, Kind, Slot};
 use crate::{ClusterConfig, KubernetesCluster, KubernetesLock, names, transport};
@@ -58,30 +59,30 @@ pub struct Kubernetes {
 impl Kubernetes {
     /// Connects, and fails unless the API server answers within 10 s and accepts the credentials.
     pub async fn connect(config: KubernetesConfig) -> Result<Self, StoreError> {
-        let settings = config.load().await?;
+        let mut settings = config.load().await?;
+        if let Some(namespace) = config.namespace {
+            settings.default_namespace = namespace;
+        }
         let url = settings.cluster_url.clone();
         let client = transport::client(settings).map_err(store_error)?;
-        let connected = Self::from_client(client).await.map_err(|error| match error {
+        Self::from_client(client).await.map_err(|error| match error {
             StoreError::Unavailable(cause) => StoreError::Unavailable(format!("{url}: {cause}")),
             other => other,
-        })?;
-        match config.namespace {
-            Some(namespace) => connected.in_namespace(namespace),
-            None => Ok(connected),
-        }
+        })
     }
 
     /// The same with your own client, in its default namespace.
     ///
     /// A client that retries requests is safe, but spends a call's time on one server.
     pub async fn from_client(client: Client) -> Result<Self, StoreError> {
+        let namespace = client.default_namespace().to_owned();
+        names::check_dns_label(&namespace)?;
         match first_answer(async { Ok(client.apiserver_version().await) }).await? {
             // A cluster may hide its version from an account that can do all we need.
             Err(kube::Error::Api(status)) if status.code == 403 => {}
             answer => drop(answer.map_err(store_error)?),
         }
-        let namespace = client.default_namespace().to_owned();
-        Self { client, namespace: String::new() }.in_namespace(namespace)
+        Ok(Self { client, namespace })
     }
 
     /// The same connection, for another namespace.

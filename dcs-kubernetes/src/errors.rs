@@ -1,9 +1,9 @@
 //! Tells what a failed call means.
 
 use std::error::Error;
-use std::{io, iter};
 
 use dcs_core::StoreError;
+use dcs_core::backend::{causes, describe};
 use kube::api::GetParams;
 use kube::core::Request;
 
@@ -64,19 +64,4 @@ fn certificate_error(cause: &(dyn Error + 'static)) -> Option<StoreError> {
 
 pub(crate) fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
-}
-
-/// An error with each of its causes that adds something.
-pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
-    causes(error).skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
-        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
-    })
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-        // `source` would skip the error that an `io::Error` wraps.
-        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
-        None => error.source(),
-    })
 }

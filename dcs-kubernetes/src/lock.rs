@@ -53,9 +53,7 @@ impl KubernetesLock {
         check_value(&record.encode())?;
         let name = &record.holder.name;
         names::check(!name.is_empty(), name, "an empty holder means that the lock is free")?;
-        let expected =
-            expected.map(|version| version.get::<LockFields>().ok_or(WriteError::Refused));
-        let expected = expected.transpose()?;
+        let expected = expected.map(Version::mark::<LockFields>).transpose()?;
         let unchanged = |object: Option<&Object>| {
             object.and_then(|object| self.native.fields(object)).as_ref() == expected
         };

@@ -6,9 +6,9 @@ use dcs_core::StoreError;
 use dcs_core::layout::KeyPath;
 use tokio::time::timeout;
 
-use crate::config::checked_path;
 use crate::ensemble::{CONNECT_TIMEOUT, Ensemble};
 use crate::link::Route;
+use crate::names::checked_path;
 use crate::{ZooKeeperCluster, ZooKeeperConfig, ZooKeeperLock};
 
 /// A connection to ZooKeeper. Its clones, locks and clusters share one session for each `ttl`.

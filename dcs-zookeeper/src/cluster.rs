@@ -5,15 +5,15 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use dcs_core::layout::{KeyPath, MEMBERS, check_value};
+use dcs_core::layout::{KeyPath, check_value};
 use dcs_core::{
     ClusterStore, Record, RecordName, Snapshot, StoreError, Ttl, Version, Watch, WriteError,
 };
 use zookeeper_client::{self as zk, CreateMode, MultiWriteError, Stat};
 
-use crate::config::check_characters;
 use crate::ephemeral::Ephemeral;
 use crate::link::Route;
+use crate::names::check_characters;
 use crate::session::Session;
 use crate::tree::{Multi, Node};
 use crate::{errors, unpoisoned, watch};
@@ -139,13 +139,8 @@ impl ClusterStore for ZooKeeperCluster {
     }
 
     async fn watch(&self) -> Result<Watch, StoreError> {
-        let prefix = self.path.prefix();
-        let relevant = move |path: &str| {
-            path.strip_prefix(&prefix).is_some_and(|key| match key.split_once('/') {
-                Some((folder, _)) => folder == MEMBERS,
-                None => RecordName::from_key(key).is_some(),
-            })
-        };
+        let path = self.path.clone();
+        let relevant = move |node: &str| path.is_cluster_key(node);
         watch::open(self.route.session().await?, self.path.as_str(), relevant).await
     }
 

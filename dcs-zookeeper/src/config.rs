@@ -5,9 +5,9 @@ use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
 use dcs_core::StoreError;
-use dcs_core::layout::KeyPath;
 
 use crate::Acl;
+use crate::names::checked_path;
 
 const DEFAULT_PORT: u16 = 2181;
 
@@ -54,6 +54,8 @@ impl ZooKeeperConfig {
     }
 
     /// Turns TLS on, trusting the CAs in this PEM file.
+    ///
+    /// Connecting then makes aws-lc-rs the process's rustls provider, unless it already has one.
     pub fn ca_file(self, path: impl Into<PathBuf>) -> Self {
         Self { ca_file: Some(path.into()), ..self }
     }
@@ -143,23 +145,6 @@ impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
-}
-
-/// A path that every store takes, and ZooKeeper too.
-pub(crate) fn checked_path(path: &str) -> Result<KeyPath, StoreError> {
-    let checked = KeyPath::new(path)?;
-    check_characters(path).map(|()| checked)
-}
-
-/// The server refuses these, surrogate pairs among them.
-pub(crate) fn check_characters(name: &str) -> Result<(), StoreError> {
-    match name.chars().find(|c| matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..)) {
-        None => Ok(()),
-        Some(refused) => Err(StoreError::IllegalName {
-            name: name.into(),
-            rule: format!("ZooKeeper does not take the character U+{:04X}", u32::from(refused)),
-        }),
     }
 }
 

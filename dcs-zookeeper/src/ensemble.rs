@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use dcs_core::backend::all_failed;
 use dcs_core::{StoreError, Ttl};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::net::TcpStream;
@@ -81,19 +82,13 @@ impl Ensemble {
             // While a frozen server keeps us waiting, the others may finish their election.
             attempts.push(attempt(index, PAUSE));
         }
-        Err(self.summarize(failures))
-    }
-
-    fn summarize(&self, failures: Vec<Option<StoreError>>) -> StoreError {
-        let mut causes = Vec::new();
-        for (server, failure) in self.servers.iter().zip(failures) {
-            causes.push(match failure {
-                None => format!("ZooKeeper at {server}: silent for {CONNECT_TIMEOUT:?}"),
-                Some(StoreError::Unavailable(cause)) => cause,
-                Some(lasting) => return lasting,
-            });
-        }
-        StoreError::Unavailable(causes.join("; "))
+        let silent = |server| {
+            StoreError::Unavailable(format!(
+                "ZooKeeper at {server}: silent for {CONNECT_TIMEOUT:?}"
+            ))
+        };
+        let outcomes = self.servers.iter().zip(failures);
+        Err(all_failed(outcomes.map(|(server, failure)| failure.unwrap_or_else(|| silent(server)))))
     }
 
     async fn connect(&self, server: &Server, ttl: Ttl) -> Result<zk::Client, StoreError> {

@@ -8,8 +8,8 @@ pub(crate) fn from_call(path: &str, error: Error) -> StoreError {
     match error {
         // The server takes any digest password, and turns a wrong one into another identity.
         Error::NoAuth => StoreError::PermissionDenied(format!(
-            "the access list of ZooKeeper node {path} or of its parent does not admit this client, \
-             as also happens when a digest password is wrong"
+            "a digest password is wrong or missing, or else the access list of ZooKeeper node \
+             {path} or of its parent does not admit this client"
         )),
         Error::AuthFailed => StoreError::Unauthenticated(format!("ZooKeeper: {error}")),
         Error::InvalidAcl => StoreError::InvalidSettings(format!(

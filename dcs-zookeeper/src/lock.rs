@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dcs_core::layout::{KeyPath, check_value};
+use dcs_core::layout::{Key, KeyPath, check_value};
 use dcs_core::{
     Grant, LeaderKey, LeaderLock, LeaseRecord, Nonce, Observation, Renewal, StoreError, Token,
     Version, Watch, WriteError,
@@ -17,9 +17,9 @@ use dcs_core::{
 use tokio::sync::Mutex;
 use zookeeper_client::CreateMode;
 
-use crate::config::checked_path;
 use crate::ephemeral::Ephemeral;
 use crate::link::Route;
+use crate::names::checked_path;
 use crate::session::Session;
 use crate::tree::{CREATED_VERSION, Multi, Node};
 use crate::{ZooKeeper, ZooKeeperConfig, watch};
@@ -159,10 +159,6 @@ impl fmt::Debug for ZooKeeperLock {
     }
 }
 
-fn mark(version: &Version) -> Result<&Mark, WriteError> {
-    version.get().ok_or(WriteError::Refused)
-}
-
 fn token(zxid: i64) -> Token {
     Token(zxid.cast_unsigned())
 }
@@ -206,8 +202,8 @@ impl LeaderLock for ZooKeeperLock {
     }
 
     async fn watch(&self) -> Result<Watch, StoreError> {
-        let nodes = [self.path.leader(), self.path.lease()];
-        let relevant = move |path: &str| nodes.iter().any(|own| own == path);
+        let path = self.path.clone();
+        let relevant = move |node: &str| path.classify(node) == Some(Key::Lock);
         watch::open(self.route.session().await?, self.path.as_str(), relevant).await
     }
 
@@ -216,7 +212,8 @@ impl LeaderLock for ZooKeeperLock {
         expected: Option<&Version>,
         record: &LeaseRecord,
     ) -> Result<Grant, WriteError> {
-        let expected = expected.map(mark).transpose()?.cloned().unwrap_or_default();
+        let expected =
+            expected.map(Version::mark::<Mark>).transpose()?.cloned().unwrap_or_default();
         let mut key = self.key.lock().await;
         let session = self.route.session_for(record.ttl).await.map_err(WriteError::NotApplied)?;
         let (version, zxid) = self.seize(&mut key, &session, &expected, record).await?;
@@ -229,7 +226,7 @@ impl LeaderLock for ZooKeeperLock {
         record: &LeaseRecord,
         _: Renewal,
     ) -> Result<Version, WriteError> {
-        let expected = mark(expected)?;
+        let expected = expected.mark::<Mark>()?;
         let mut key = self.key.lock().await;
         let session = self.route.session_for(record.ttl).await.map_err(WriteError::NotApplied)?;
         let kept = |leader: &LeaderMark| {
@@ -245,7 +242,7 @@ impl LeaderLock for ZooKeeperLock {
     }
 
     async fn release(&self, expected: &Version, record: &LeaseRecord) -> Result<(), WriteError> {
-        let expected = mark(expected)?;
+        let expected = expected.mark::<Mark>()?;
         let mut key = self.key.lock().await;
         let session = self.route.session().await.map_err(WriteError::NotApplied)?;
         let (multi, _) = self.swap_record(&session, expected, record).await?;

@@ -10,9 +10,10 @@ mod enabled {
     use std::path::Path;
     use std::sync::Arc;
     use std::time::Duration;
-    use std::{fmt, fs, io};
+    use std::{fmt, io};
 
     use dcs_core::StoreError;
+    use dcs_core::backend::Pem;
     use rustls::crypto::aws_lc_rs;
     use rustls::pki_types::pem::PemObject;
     use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -45,7 +46,7 @@ mod enabled {
             servers.iter().try_for_each(|server| name(server).map(drop))?;
             let _ = aws_lc_rs::default_provider().install_default();
 
-            let ca = read(ca_file)?;
+            let ca = Pem::Certificate.read(ca_file)?;
             let mut options = TlsOptions::new().with_pem_ca(&ca).map_err(unusable(ca_file))?;
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(certificates(&ca));
@@ -56,7 +57,8 @@ mod enabled {
             let probe = match &config.client_cert_files {
                 None => builder.with_no_client_auth(),
                 Some((cert_file, key_file)) => {
-                    let (cert, key) = (read(cert_file)?, read(key_file)?);
+                    let cert = Pem::Certificate.read(cert_file)?;
+                    let key = Pem::PrivateKey.read(key_file)?;
                     options = options.with_pem_identity(&cert, &key).map_err(unusable(key_file))?;
                     let key = PrivateKeyDer::from_pem_slice(key.as_bytes());
                     let key = key.map_err(unusable(key_file))?;
@@ -106,13 +108,8 @@ mod enabled {
         CertificateDer::pem_slice_iter(pem.as_bytes()).map_while(Result::ok).collect()
     }
 
-    fn read(path: &Path) -> Result<String, StoreError> {
-        let pem = fs::read_to_string(path).map_err(unusable(path))?;
-        Ok(pem.trim_start_matches('\u{feff}').into())
-    }
-
     fn unusable<E: fmt::Display>(path: &Path) -> impl Fn(E) -> StoreError {
-        move |why| StoreError::Tls(format!("cannot use {}: {why}", path.display()))
+        move |why| Pem::unusable(path, why)
     }
 }
 

@@ -8,7 +8,7 @@ use dcs_core::{ClusterStore, LeaderKey, LeaderLock, LeaseRecord, RecordName, Sto
 use serde_json::json;
 use testkit::consul::Options;
 use testkit::elections::{Contender, claim, seize, ttl};
-use testkit::{PATIENCE, eventually};
+use testkit::{PATIENCE, Proxy, eventually};
 
 use crate::harness::{Server, client};
 
@@ -71,6 +71,29 @@ async fn names_stay_text() {
         assert_eq!(Vec::from_iter(cluster.load().await.unwrap().members.into_keys()), [name]);
     }
     assert_eq!(server.json("GET", "kv/?keys&separator=/", "").unwrap(), json!(["ns/"]));
+}
+
+#[tokio::test]
+#[ignore = "needs Consul"]
+async fn a_nested_cluster_is_neither_listed_nor_fetched() {
+    let server = Server::start_dev().unwrap();
+    let proxy = Proxy::start(server.addr()).unwrap();
+    let consul = client([proxy.addr().to_string()]).await;
+    let [outer, inner, lookalike] =
+        ["a", "a/b", "a/config2"].map(|path| consul.cluster(path).unwrap());
+    let large = "x".repeat(100_000);
+    for (cluster, member, value) in
+        [(&outer, "o", "{}"), (&inner, "i", &large), (&lookalike, "l", "[]")]
+    {
+        cluster.write(RecordName::Config, value, None).await.unwrap();
+        cluster.announce(member, value, ttl(60)).await.unwrap();
+    }
+
+    let before = proxy.reply_bytes();
+    let snapshot = outer.load().await.unwrap();
+    assert!(proxy.reply_bytes() - before < 10_000);
+    assert_eq!(Vec::from_iter(snapshot.members.keys()), ["o"]);
+    assert_eq!(Vec::from_iter(snapshot.records.values().map(|record| &record.value)), ["{}"]);
 }
 
 #[tokio::test]

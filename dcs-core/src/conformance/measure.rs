@@ -19,7 +19,8 @@ pub struct Takeover {
 /// Measures `rounds` takeovers of each kind, one after another.
 ///
 /// A kill drops all of the holder's calls. The kills are spread over the renewal cycle, and the
-/// first comes just after a renewal, which is the worst case.
+/// first comes just after a renewal, which is the worst case. Of the harness it calls only
+/// [`lock`](Harness::lock).
 pub async fn measure_takeover(harness: &dyn Harness, ttl: Ttl, rounds: u32) -> Takeover {
     let mut takeover = Takeover::default();
     for round in 0..rounds {

@@ -1,7 +1,7 @@
 //! Records, names and settings from outside.
 
-use dcs_core::layout::{KeyPath, MAX_VALUE_BYTES};
-use dcs_core::{Lease, LeaseRecord, Mono, StoreError, Ttl};
+use dcs_core::layout::{Key, KeyPath, MAX_VALUE_BYTES};
+use dcs_core::{Lease, LeaseRecord, Mono, RecordName, StoreError, Ttl};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -42,6 +42,20 @@ fn a_ttl_that_cannot_work_is_refused_with_the_range() {
         assert!(text.parse::<Ttl>().unwrap_err().to_string().contains("from 2 to 86400"), "{text}");
     }
     assert_eq!(Ttl::default().as_secs(), 10);
+}
+
+#[test]
+fn only_a_paths_own_keys_are_classified() {
+    let path = KeyPath::new("a/b").unwrap();
+    assert_eq!(path.classify("/a/b/leader"), Some(Key::Lock));
+    assert_eq!(path.classify("/a/b/leader.lease"), Some(Key::Lock));
+    assert_eq!(path.classify("a/b/sync"), Some(Key::Record(RecordName::Sync)));
+    assert_eq!(path.classify("/a/b/members/sync"), Some(Key::Member("sync")));
+    for below in
+        ["", "/", "sync", "c/sync", "/c/sync", "/sync/x", "/members", "/members/", "/members/x/y"]
+    {
+        assert_eq!(path.classify(&format!("/a/b{below}")), None, "{below}");
+    }
 }
 
 proptest! {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use dcs_core::{ClusterStore, LeaderLock, RecordName, Renewal, StoreError, WriteError};
-use dcs_etcd::{Etcd, EtcdConfig};
+use dcs_etcd::{Etcd, EtcdConfig, EtcdLock};
 use futures_util::future::{FutureExt, join_all};
 use testkit::{PATIENCE, Proxy, eventually, free_addr};
 use tokio::time::timeout;
@@ -25,6 +25,12 @@ async fn an_unreachable_store_is_named_with_the_cause() {
 
     let error = Etcd::connect(EtcdConfig::new([""; 0])).await.unwrap_err();
     assert!(matches!(error, StoreError::InvalidSettings(_)));
+}
+
+#[tokio::test]
+async fn an_illegal_name_is_refused_before_connecting() {
+    let error = EtcdLock::connect([free_addr().to_string()], "a/../b").await.unwrap_err();
+    assert!(matches!(error, StoreError::IllegalName { .. }), "{error}");
 }
 
 #[tokio::test]

@@ -36,7 +36,11 @@ async fn protected_nodes_admit_only_the_right_password() {
         assert_denied(cluster.announce("b", "{}", ttl(60)).await);
     }
     let rooted = ZooKeeperConfig::new([format!("{}/demo", server.addr())]);
-    assert_denied(ZooKeeper::connect(rooted.auth("digest", "app:wrong")).await);
+    let error = ZooKeeper::connect(rooted.auth("digest", "app:wrong")).await.unwrap_err();
+    assert!(
+        error.to_string().starts_with("permission denied: a digest password is wrong"),
+        "{error}"
+    );
 
     server.restart(0).unwrap();
     let load = async || Ok(cluster.load().await?);
