@@ -1,7 +1,6 @@
 //! TLS for test servers, with throwaway certificates.
 
 use std::fs;
-use std::net::IpAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,8 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
 };
 use tempfile::TempDir;
+
+use crate::Host;
 
 /// How clients connect.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,11 +52,16 @@ pub struct Certs {
 impl Certs {
     /// Makes the CA, a server and a client.
     pub fn new() -> Result<Self> {
-        Self::for_addresses(&[])
+        Self::for_hosts(&[])
     }
 
-    /// The same, with a server certificate that is also valid for `addresses`.
-    pub(crate) fn for_addresses(addresses: &[IpAddr]) -> Result<Self> {
+    /// What servers on `hosts` need for that `security`.
+    pub(crate) fn for_servers(security: Security, hosts: &[Host]) -> Result<Option<Self>> {
+        (security != Security::Plain).then(|| Self::for_hosts(hosts)).transpose()
+    }
+
+    /// With a server certificate that is also valid for the addresses of `servers`.
+    pub(crate) fn for_hosts(servers: &[Host]) -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("certs-").tempdir()?;
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o755))?;
         let mut params = named(&format!("CA in {}", dir.path().display()), Vec::new())?;
@@ -66,7 +72,7 @@ impl Certs {
         fs::write(&ca, issuer.pem())?;
 
         let mut hosts = vec!["localhost".to_owned(), "127.0.0.1".to_owned()];
-        hosts.extend(addresses.iter().map(IpAddr::to_string));
+        hosts.extend(servers.iter().map(|host| host.ip.to_string()));
         let server = sign(&issuer, dir.path(), "server", hosts)?;
         let client = sign(&issuer, dir.path(), "client", Vec::new())?;
         Ok(Self { ca, server, client, issuer, dir })

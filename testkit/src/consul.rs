@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use crate::certs::Security;
-use crate::{Certs, Host, Launch, PATIENCE, Process, free_port, output, program, wait_until};
+use crate::http::{Client, Reply};
+use crate::{Certs, Host, Launch, PATIENCE, Process, free_port, program, wait_until};
 
 /// The token that may do anything, where [`Options::acls`] is set.
 const MANAGEMENT_TOKEN: &str = "6f1d0c52-7a0e-4c57-9d3b-2f4e8a1b5c60";
@@ -42,7 +43,6 @@ pub struct Member {
     pub addr: SocketAddr,
     /// The server, to freeze, thaw or kill.
     pub process: Process,
-    host: Host,
 }
 
 /// A running datacenter, `dc1`. Dropping it kills the servers and removes their data.
@@ -52,6 +52,7 @@ pub struct Consul {
     pub members: Vec<Member>,
     /// What the servers show and trust, unless they are [plain](Security::Plain).
     pub certs: Option<Certs>,
+    http: Client,
     dir: TempDir,
 }
 
@@ -74,11 +75,10 @@ impl Consul {
     /// Starts a datacenter and waits until every server can open sessions.
     pub fn start_with(options: Options) -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("consul-").tempdir()?;
-        let ips: Vec<_> = options.hosts.iter().map(|host| host.ip).collect();
-        let secure = options.security != Security::Plain;
-        let certs = secure.then(|| Certs::for_addresses(&ips)).transpose()?;
+        let certs = Certs::for_servers(options.security, &options.hosts)?;
         let gossip: Vec<_> = options.hosts.iter().map(Host::free_addr).collect();
-        let mut consul = Self { members: Vec::new(), certs, dir };
+        let http = certs.as_ref().map_or_else(|| Ok(Client::plain()), Client::secure)?;
+        let mut consul = Self { members: Vec::new(), certs, http, dir };
         for index in 0..gossip.len() {
             let member = consul.launch(&options, &gossip, index)?;
             consul.members.push(member);
@@ -88,8 +88,7 @@ impl Consul {
     }
 
     fn launch(&self, options: &Options, gossip: &[SocketAddr], index: usize) -> Result<Member> {
-        let (base, host) =
-            (self.dir.path().join(format!("m{index}")), options.hosts[index].clone());
+        let (base, host) = (self.dir.path().join(format!("m{index}")), &options.hosts[index]);
         let addr = host.free_addr();
         let mut config = json!({
             "node_name": format!("m{index}"),
@@ -122,11 +121,11 @@ impl Consul {
         let file = base.with_extension("json");
         fs::write(&file, config.to_string())?;
         let launch = Launch::new(program("consul")?, base.with_extension("log"))
-            .on(&host)
+            .on(host)
             .args(["agent", if options.dev { "-dev" } else { "-server" }, "-config-file"])
             .arg(file)
             .args(&options.flags);
-        Ok(Member { addr, process: launch.spawn()?, host })
+        Ok(Member { addr, process: launch.spawn()? })
     }
 
     fn scheme(&self) -> &'static str {
@@ -145,7 +144,7 @@ impl Consul {
 
     /// Calls `/v1/<path>` on the first server with the management token, and returns the body.
     pub fn api(&self, method: &str, path: &str, body: &str) -> Result<String> {
-        output(&mut self.curl(0, method, path, body)?)
+        Ok(call(&self.http, &self.endpoints()[0], method, path, body)?.body)
     }
 
     /// The same, for a reply in JSON.
@@ -153,31 +152,12 @@ impl Consul {
         Ok(serde_json::from_str(&self.api(method, path, body)?)?)
     }
 
-    fn curl(
-        &self,
-        index: usize,
-        method: &str,
-        path: &str,
-        body: &str,
-    ) -> Result<std::process::Command> {
-        let mut command = self.members[index].host.command("curl")?;
-        command.args(["--silent", "--show-error", "--fail", "--noproxy", "*", "--max-time", "5"]);
-        command.args(["--request", method, "--data-raw", body]);
-        command.args(["--header", &format!("X-Consul-Token: {MANAGEMENT_TOKEN}")]);
-        if let Some(Certs { ca, client, .. }) = &self.certs {
-            command.arg("--cacert").arg(ca);
-            command.arg("--cert").arg(&client.cert).arg("--key").arg(&client.key);
-        }
-        command.arg(format!("{}/v1/{path}", self.endpoints()[index]));
-        Ok(command)
-    }
-
     fn wait_ready(&mut self, index: usize) -> Result<()> {
-        let mut checks =
-            self.curl(index, "GET", &format!("health/node/m{index}?consistent"), "")?;
+        let (url, path) = (&self.endpoints()[index], format!("health/node/m{index}?consistent"));
         self.members[index].process.wait_ready(|| {
+            let checks = call(&self.http, url, "GET", &path, "")?;
             // A session needs its node to be in the catalog.
-            ensure!(output(&mut checks)?.contains("passing"), "the node is not registered yet");
+            ensure!(checks.body.contains("passing"), "the node is not registered yet");
             Ok(())
         })
     }
@@ -190,13 +170,12 @@ impl Consul {
 
     /// The index of the Raft leader. Each frozen server before it costs some seconds.
     pub fn leader(&self) -> Result<usize> {
-        let leads = |index: usize| -> Result<bool> {
-            let agent = output(&mut self.curl(index, "GET", "agent/self", "")?)?;
-            Ok(serde_json::from_str::<Value>(&agent)?["Stats"]["consul"]["leader"] == "true")
+        let leads = |url: &String| {
+            let agent = call(&self.http, url, "GET", "agent/self", "").and_then(|it| it.json());
+            agent.is_ok_and(|agent| agent["Stats"]["consul"]["leader"] == "true")
         };
         wait_until("a Consul leader", PATIENCE, || {
-            let mut indexes = 0..self.members.len();
-            indexes.find(|&index| leads(index).unwrap_or(false)).context("no server leads")
+            self.endpoints().iter().position(leads).context("no server leads")
         })
     }
 
@@ -208,4 +187,9 @@ impl Consul {
         let token = self.json("PUT", "acl/token", &token.to_string())?;
         Ok(token["SecretID"].as_str().context("the token has no secret")?.into())
     }
+}
+
+fn call(http: &Client, server: &str, method: &str, path: &str, body: &str) -> Result<Reply> {
+    let token = [("X-Consul-Token", MANAGEMENT_TOKEN)];
+    http.send(method, &format!("{server}/v1/{path}"), &token, body)?.ok()
 }

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use dcs_core::{Election, Grant, Holder, LeaderLock, LeaseRecord, Nonce, Renewal, Term, Ttl};
+use dcs_core::{Election, Grant, Holder, LeaderLock, LeaseRecord, Nonce, Term, Ttl};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -134,20 +134,4 @@ pub async fn terms_lost<L: LeaderLock + 'static>(
     }
     sleep(Duration::from_secs(hold)).await;
     terms.iter().filter(|term| !term.is_held()).count()
-}
-
-/// The time from `fault` until the store confirms a write again. Each call gets half a second.
-pub async fn recovery(lock: &dyn LeaderLock, fault: impl FnOnce()) -> Duration {
-    let (_, record) = seize(lock, "a", 600).await;
-    let write = async || {
-        let version = lock.observe().await.ok()?.version?;
-        lock.renew(&version, &record, Renewal::MustWrite).await.ok()
-    };
-    fault();
-    let failed_at = Instant::now();
-    while !matches!(timeout(Duration::from_millis(500), write()).await, Ok(Some(_))) {
-        assert!(failed_at.elapsed() < PATIENCE, "the store never recovered");
-        sleep(Duration::from_millis(20)).await;
-    }
-    failed_at.elapsed()
 }

@@ -64,9 +64,7 @@ impl Etcd {
     /// Starts a cluster and waits until every member serves reads.
     pub fn start_with(options: Options) -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("etcd-").tempdir()?;
-        let ips: Vec<_> = options.hosts.iter().map(|host| host.ip).collect();
-        let secure = options.security != Security::Plain;
-        let certs = secure.then(|| Certs::for_addresses(&ips)).transpose()?;
+        let certs = Certs::for_servers(options.security, &options.hosts)?;
         let peers: Vec<_> = options.hosts.iter().map(Host::free_addr).collect();
         let mut etcd = Self { members: Vec::new(), certs, auth: false, dir };
         for index in 0..peers.len() {

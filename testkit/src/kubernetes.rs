@@ -85,7 +85,7 @@ impl ApiServer {
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o755))?;
         let tokens = dir.path().join("tokens.csv");
         fs::write(&tokens, format!("{ADMIN_TOKEN},admin,1,system:masters\n"))?;
-        let (certs, addr) = (Certs::for_addresses(&[host.ip])?, host.free_addr());
+        let (certs, addr) = (Certs::for_hosts(std::slice::from_ref(&host))?, host.free_addr());
         let (signer, ip) = (certs.issue("service-accounts", &[])?, host.ip.to_string());
         let files = [
             ("--tls-cert-file", &certs.server.cert),

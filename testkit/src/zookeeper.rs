@@ -1,15 +1,17 @@
 //! Real ZooKeeper ensembles, from Debian's package. Every call blocks.
 
-use std::fmt::Write;
+use std::fmt::Write as _;
 use std::fs;
-use std::net::SocketAddr;
+use std::io::{self, Write as _};
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 pub use crate::certs::Security;
-use crate::{Certs, Host, Launch, PATIENCE, Process, output, program, wait_until};
+use crate::{Certs, Host, Launch, PATIENCE, Process, program, wait_until};
 
 const SERVER_JAR: &str = "/usr/share/java/zookeeper.jar";
 /// A logger, and what Netty needs for TLS beyond the jars that the server's own names.
@@ -45,7 +47,6 @@ pub struct Member {
     pub plain_addr: SocketAddr,
     /// The server, to freeze, thaw or kill.
     pub process: Process,
-    host: Host,
 }
 
 /// A running ensemble. Dropping it kills the servers and removes their data.
@@ -73,11 +74,10 @@ impl ZooKeeper {
     pub fn start_with(options: Options) -> Result<Self> {
         ensure!(Path::new(SERVER_JAR).exists(), "ZooKeeper is missing: run scripts/install-tools");
         let dir = tempfile::Builder::new().prefix("zookeeper-").tempdir()?;
-        let ips: Vec<_> = options.hosts.iter().map(|host| host.ip).collect();
-        let secure = options.security != Security::Plain;
-        let certs = secure.then(|| Certs::for_addresses(&ips)).transpose()?;
+        let certs = Certs::for_servers(options.security, &options.hosts)?;
+        let count = options.hosts.len();
         let mut shared = format!("{STOCK_TIMING}admin.enableServer=false\n");
-        for (id, host) in (1..).zip(&options.hosts).filter(|_| ips.len() > 1) {
+        for (id, host) in (1..).zip(&options.hosts).filter(|_| count > 1) {
             writeln!(shared, "server.{id}={}:{}", host.free_addr(), host.free_addr().port())?;
         }
         if let Some(certs) = &certs {
@@ -90,7 +90,7 @@ impl ZooKeeper {
             let member = ensemble.launch(host, shared.clone())?;
             ensemble.members.push(member);
         }
-        (0..ips.len()).try_for_each(|index| ensemble.wait_ready(index))?;
+        (0..count).try_for_each(|index| ensemble.wait_ready(index))?;
         Ok(ensemble)
     }
 
@@ -115,7 +115,7 @@ impl ZooKeeper {
             .args(["-cp", &format!("{SERVER_JAR}:{MORE_JARS}")])
             .arg("org.apache.zookeeper.server.quorum.QuorumPeerMain")
             .arg(data.join("zoo.cfg"));
-        Ok(Member { addr, plain_addr, process: launch.spawn()?, host })
+        Ok(Member { addr, plain_addr, process: launch.spawn()? })
     }
 
     /// The first server's client address.
@@ -130,14 +130,13 @@ impl ZooKeeper {
 
     /// Sends a four-letter command. A stock server answers only `srvr`.
     pub fn command(&self, index: usize, word: &str) -> Result<String> {
-        let Member { host, plain_addr, .. } = &self.members[index];
-        ask(host, *plain_addr, word)
+        ask(self.members[index].plain_addr, word)
     }
 
     fn wait_ready(&mut self, index: usize) -> Result<()> {
-        let Member { host, plain_addr, process, .. } = &mut self.members[index];
+        let Member { plain_addr, process, .. } = &mut self.members[index];
         process.wait_ready(|| {
-            let status = ask(host, *plain_addr, "srvr")?;
+            let status = ask(*plain_addr, "srvr")?;
             ensure!(status.contains("Mode: "), "{status}");
             Ok(())
         })
@@ -160,11 +159,12 @@ impl ZooKeeper {
     }
 }
 
-/// Goes through a shell, which can run in the server's network namespace.
-fn ask(host: &Host, addr: SocketAddr, word: &str) -> Result<String> {
-    let script = r#"exec 3<>"/dev/tcp/$0/$1" && printf %s "$2" >&3 && cat <&3"#;
-    let (ip, port) = (addr.ip().to_string(), addr.port().to_string());
-    output(host.command("timeout")?.args(["3", "bash", "-c", script, &ip, &port, word]))
+fn ask(addr: SocketAddr, word: &str) -> Result<String> {
+    let limit = Duration::from_secs(3);
+    let mut stream = TcpStream::connect_timeout(&addr, limit)?;
+    stream.set_read_timeout(Some(limit))?;
+    stream.write_all(word.as_bytes())?;
+    Ok(io::read_to_string(stream)?)
 }
 
 fn tls_settings(certs: &Certs, security: Security, dir: &Path) -> Result<String> {

@@ -1,42 +1,33 @@
 //! Running elections while Consul itself fails.
 
 use dcs_consul::ConsulLock;
-use dcs_core::{LeaderLock, StoreError};
+use dcs_core::{ClusterStore, LeaderLock, RecordName, StoreError};
 use futures_util::StreamExt;
 use testkit::consul::Options;
-use testkit::elections::{keeps_its_term, seize, sits_out_an_outage, terms_lost};
-use testkit::{Host, PATIENCE, Proxy, free_addr};
+use testkit::elections::{keeps_its_term, seize, sits_out_an_outage, terms_lost, ttl};
+use testkit::outages::{Outage, outlasts};
+use testkit::{Host, PATIENCE, Proxy, Store, free_addr};
 use tokio::time::timeout;
 
 use crate::harness::{Server, client};
 
-/// A holder's lock and a rival's, both starting on the server `first`.
-async fn locks(server: &Server, first: usize, path: &str) -> [ConsulLock; 2] {
-    let mut endpoints = server.endpoints();
-    endpoints.rotate_left(first);
-    [client(&endpoints).await, client(&endpoints).await].map(|consul| consul.lock(path).unwrap())
+fn three_servers() -> Store {
+    Store::Consul(Server::start_three().unwrap())
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Consul"]
 async fn a_3_s_lock_survives_a_frozen_and_a_killed_follower() {
-    let mut server = Server::start_three().unwrap();
-    let follower = (server.leader().unwrap() + 1) % 3;
-    let pair = locks(&server, follower, "frozen").await;
-    keeps_its_term(pair, 3, || server.members[follower].process.freeze().unwrap()).await;
-
-    server.restart(follower).unwrap();
-    let pair = locks(&server, follower, "killed").await;
-    keeps_its_term(pair, 3, || server.members[follower].process.kill()).await;
+    let mut store = three_servers();
+    let frozen = outlasts(&mut store, Outage::FollowerFrozen, 3, ConsulLock::connect).await;
+    store.restart(frozen).unwrap();
+    outlasts(&mut store, Outage::FollowerKilled, 3, ConsulLock::connect).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Consul"]
 async fn a_60_s_lock_survives_a_killed_leader() {
-    let mut server = Server::start_three().unwrap();
-    let leader = server.leader().unwrap();
-    let pair = locks(&server, leader, "demo").await;
-    keeps_its_term(pair, 60, || server.members[leader].process.kill()).await;
+    outlasts(&mut three_servers(), Outage::LeaderKilled, 60, ConsulLock::connect).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -44,17 +35,15 @@ async fn a_60_s_lock_survives_a_killed_leader() {
 async fn a_20_s_lock_survives_a_frozen_leader_with_quick_raft() {
     let flags = ["-hcl", "performance { raft_multiplier = 1 }"].map(String::from).into();
     let options = Options { hosts: vec![Host::default(); 3], flags, ..Options::default() };
-    let mut server = Server::start_with(options).unwrap();
-    let leader = server.leader().unwrap();
-    let pair = locks(&server, leader, "demo").await;
-    keeps_its_term(pair, 20, || server.members[leader].process.freeze().unwrap()).await;
+    let mut store = Store::Consul(Server::start_with(options).unwrap());
+    outlasts(&mut store, Outage::LeaderFrozen, 20, ConsulLock::connect).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Consul"]
 async fn a_30_s_lock_survives_a_restart() {
-    let mut server = Server::start().unwrap();
-    keeps_its_term(locks(&server, 0, "demo").await, 30, || server.restart(0).unwrap()).await;
+    let mut store = Store::Consul(Server::start().unwrap());
+    outlasts(&mut store, Outage::OnlyServerRestarted, 30, ConsulLock::connect).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -66,7 +55,8 @@ async fn a_3_s_lock_survives_the_end_of_its_session() {
         let session = key[0]["Session"].as_str().unwrap();
         server.api("PUT", &format!("session/destroy/{session}"), "").unwrap();
     };
-    keeps_its_term(locks(&server, 0, "demo").await, 3, destroy).await;
+    let lock = async || ConsulLock::connect(server.endpoints(), "demo").await.unwrap();
+    keeps_its_term([lock().await, lock().await], 3, destroy).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -95,6 +85,21 @@ async fn a_watch_follows_its_client_to_another_endpoint() {
     assert!(timeout(std::time::Duration::from_millis(300), lock.observe()).await.is_err());
     seize(&lock, "a", 60).await;
     assert_eq!(timeout(PATIENCE, woken).await.unwrap().unwrap(), Some(()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Consul"]
+async fn a_leader_without_a_quorum_serves_no_snapshot() {
+    let mut server = Server::start_three().unwrap();
+    let leader = server.leader().unwrap();
+    let cluster = client([&server.endpoints()[leader]]).await.cluster("demo").unwrap();
+    cluster.write(RecordName::Config, "{}", None).await.unwrap();
+    cluster.load().await.unwrap();
+    for follower in [1, 2] {
+        server.members[(leader + follower) % 3].process.kill();
+    }
+    let loaded = timeout(ttl(2).duration(), cluster.load()).await;
+    assert!(!matches!(loaded, Ok(Ok(_))), "{loaded:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

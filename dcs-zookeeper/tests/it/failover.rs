@@ -4,55 +4,48 @@ use anyhow::ensure;
 use dcs_core::{ClusterStore, LeaderKey, LeaderLock, Renewal, WriteError};
 use dcs_zookeeper::ZooKeeperLock;
 use futures_util::StreamExt;
-use testkit::elections::{keeps_its_term, seize, sits_out_an_outage, terms_lost, ttl};
-use testkit::{PATIENCE, Proxy, eventually, free_addr};
+use testkit::elections::{seize, sits_out_an_outage, terms_lost, ttl};
+use testkit::outages::{Outage, outlasts};
+use testkit::{PATIENCE, Proxy, Store, eventually, free_addr};
 use tokio::time::timeout;
 
 use crate::harness::{Server, client, operator};
 
-/// A holder's lock and a rival's, both starting on the server `first`.
-async fn locks(server: &Server, first: usize, path: &str) -> [ZooKeeperLock; 2] {
-    let mut hosts = server.endpoints();
-    hosts.rotate_left(first);
-    [client(&hosts).await, client(&hosts).await].map(|zookeeper| zookeeper.lock(path).unwrap())
+fn three_servers() -> Store {
+    Store::ZooKeeper(Server::start_three().unwrap())
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs ZooKeeper"]
 async fn a_3_s_lock_survives_a_frozen_and_a_killed_follower() {
-    let mut server = Server::start_three().unwrap();
-    let follower = (server.leader().unwrap() + 1) % 3;
-    let pair = locks(&server, follower, "frozen").await;
-    keeps_its_term(pair, 3, || server.members[follower].process.freeze().unwrap()).await;
-
-    server.restart(follower).unwrap();
-    let pair = locks(&server, follower, "killed").await;
-    keeps_its_term(pair, 3, || server.members[follower].process.kill()).await;
+    let mut store = three_servers();
+    let frozen = outlasts(&mut store, Outage::FollowerFrozen, 3, ZooKeeperLock::connect).await;
+    store.restart(frozen).unwrap();
+    outlasts(&mut store, Outage::FollowerKilled, 3, ZooKeeperLock::connect).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs ZooKeeper"]
 async fn a_10_s_lock_survives_a_killed_leader() {
-    let mut server = Server::start_three().unwrap();
-    let leader = server.leader().unwrap();
-    let pair = locks(&server, leader, "demo").await;
-    keeps_its_term(pair, 10, || server.members[leader].process.kill()).await;
+    outlasts(&mut three_servers(), Outage::LeaderKilled, 10, ZooKeeperLock::connect).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs ZooKeeper"]
 async fn a_30_s_lock_survives_a_frozen_leader() {
-    let mut server = Server::start_three().unwrap();
-    let leader = server.leader().unwrap();
-    let pair = locks(&server, (leader + 2) % 3, "demo").await;
-    keeps_its_term(pair, 30, || server.members[leader].process.freeze().unwrap()).await;
+    // The worst order: a follower that waits for the frozen leader, and then that leader.
+    let connect = async |mut hosts: Vec<String>, path: &str| {
+        hosts.rotate_right(1);
+        ZooKeeperLock::connect(hosts, path).await
+    };
+    outlasts(&mut three_servers(), Outage::LeaderFrozen, 30, connect).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs ZooKeeper"]
 async fn a_20_s_lock_survives_a_restart() {
-    let mut server = Server::start().unwrap();
-    keeps_its_term(locks(&server, 0, "demo").await, 20, || server.restart(0).unwrap()).await;
+    let mut store = Store::ZooKeeper(Server::start().unwrap());
+    outlasts(&mut store, Outage::OnlyServerRestarted, 20, ZooKeeperLock::connect).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::family::{Family, proc_file};
-use super::http::{Reply, request};
 use super::{Agent, Options, PASSWORD, Store, merge, sql};
+use crate::http::{Reply, request};
 use crate::{Host, Launch, Process, Proxy, Signal, output, program};
 
 /// One member of a [`Cluster`](super::Cluster). Dropping it kills all its processes.

@@ -1,10 +1,8 @@
-//! Any of the stores, and the section of a member's file that leads to it.
+//! Any of the stores, for tests and measurements that treat them alike. Every call blocks.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::{Value, json};
 
 use crate::consul::{self, Consul};
 use crate::etcd::{self, Etcd};
@@ -19,6 +17,8 @@ pub enum StoreKind {
     Etcd,
     Consul,
     ZooKeeper,
+    /// Holds a lock, but no cluster.
+    Lease,
     Endpoints,
     ConfigMaps,
 }
@@ -53,22 +53,14 @@ impl Store {
                 ZooKeeper::start_with(zookeeper::Options { hosts, ..Default::default() })
                     .map(Self::ZooKeeper)
             }
+            StoreKind::Lease => kubernetes(Role::Lease),
             StoreKind::Endpoints => kubernetes(Role::Endpoints),
             StoreKind::ConfigMaps => kubernetes(Role::ConfigMaps),
         }
     }
 
-    /// On Kubernetes, creates the members' pods in place of any earlier cluster's.
-    pub(super) fn admit(&self, scope: &str, members: &[String]) -> Result<()> {
-        let Self::Kubernetes { server, namespace, .. } = self else { return Ok(()) };
-        server.kubectl(&namespace.name, &["delete", "pods", "--all"])?;
-        let pods: Vec<_> = members.iter().map(String::as_str).collect();
-        let labels = [("application", "postgres"), ("cluster-name", scope)];
-        server.add_pods(&namespace.name, &pods, &labels)
-    }
-
     /// Where clients connect.
-    pub(super) fn addrs(&self) -> Vec<SocketAddr> {
+    pub fn addrs(&self) -> Vec<SocketAddr> {
         match self {
             Self::Etcd(store) => store.members.iter().map(|member| member.addr).collect(),
             Self::Consul(store) => store.members.iter().map(|member| member.addr).collect(),
@@ -97,30 +89,13 @@ impl Store {
         }
     }
 
-    /// The part of a member's file that leads to `addrs`, and its kubeconfig if it needs one.
-    pub(super) fn access(
-        &self,
-        index: usize,
-        addrs: &[SocketAddr],
-    ) -> Result<(Value, Option<PathBuf>)> {
-        let section = match self {
-            // Otherwise Patroni would discover the servers behind the proxies.
-            Self::Etcd(_) => json!({"etcd3": {"hosts": addrs, "use_proxies": true}}),
-            Self::Consul(_) => json!({"consul": {"host": addrs[index % addrs.len()]}}),
-            Self::ZooKeeper(_) => json!({"zookeeper": {"hosts": addrs}}),
-            Self::Kubernetes { server, namespace: Namespace { name, token, .. }, role } => {
-                let section = json!({"kubernetes": {
-                    "namespace": name,
-                    "context": "test",
-                    "labels": {"application": "postgres"},
-                    "use_endpoints": *role == Role::Endpoints,
-                    // Endpoints refuse loopback. Nothing dials this address.
-                    "pod_ip": format!("192.0.2.{}", index + 1),
-                    "ports": [{"name": "postgresql", "port": 5432}],
-                }});
-                return Ok((section, Some(server.kubeconfig(addrs[0], name, token)?)));
-            }
-        };
-        Ok((section, None))
+    /// The index of the [`server`](Self::server) that leads the others.
+    pub fn leader(&self) -> Result<usize> {
+        match self {
+            Self::Etcd(store) => store.leader(),
+            Self::Consul(store) => store.leader(),
+            Self::ZooKeeper(store) => store.leader(),
+            Self::Kubernetes { server, .. } => server.etcd.leader(),
+        }
     }
 }
