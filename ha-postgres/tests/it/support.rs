@@ -104,3 +104,12 @@ pub fn wait_for_answer(member: &Member, query: &str, wanted: &str) {
         Ok(())
     });
 }
+
+/// Waits until the member has logged `text`.
+#[track_caller]
+pub fn wait_for_log(member: &Member, text: &str) {
+    soon(text, || {
+        ensure!(member.log().contains(text), "{}'s log is:\n{}", member.name, member.log());
+        Ok(())
+    });
+}

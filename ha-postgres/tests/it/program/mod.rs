@@ -20,7 +20,7 @@ use testkit::etcd::Etcd;
 use testkit::postgres::{Cluster, Member, Store};
 use testkit::{PATIENCE, wait_until};
 
-use crate::support::{options, wait_for_answer};
+use crate::support::{options, wait_for_answer, wait_for_log};
 
 /// A member's file that needs no server.
 const SMALLEST: &str = "\
@@ -114,15 +114,6 @@ fn etcd_of(store: &mut Store) -> &mut Etcd {
 
 fn lone_member() -> Cluster {
     Cluster::start(options().members(1)).unwrap()
-}
-
-#[track_caller]
-fn wait_for_log(member: &Member, text: &str) {
-    let logged = || {
-        ensure!(member.log().contains(text), "the log is:\n{}", member.log());
-        Ok(())
-    };
-    wait_until(text, PATIENCE, logged).unwrap();
 }
 
 /// Waits until one field of `GET /patroni` is as expected.

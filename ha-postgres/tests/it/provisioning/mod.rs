@@ -10,12 +10,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::ensure;
 use serde_json::json;
 use testkit::output;
 use testkit::postgres::{Cluster, Member, Options, Version};
 
-use crate::support::{protected, soon};
+use crate::support::{protected, soon, wait_for_log};
 
 /// A cluster that only its first member may create.
 fn prepare(options: Options) -> Cluster {
@@ -53,14 +52,6 @@ fn script(member: &Member, name: &str, body: &str) -> PathBuf {
 
 fn read(member: &Member, name: &str) -> String {
     fs::read_to_string(member.dir.join(name)).unwrap_or_default()
-}
-
-#[track_caller]
-fn wait_for_log(member: &Member, text: &str) {
-    soon("a line in the log", || {
-        ensure!(member.log().contains(text), "{} has not logged {text:?}", member.name);
-        Ok(())
-    });
 }
 
 #[track_caller]
