@@ -8,9 +8,11 @@ mod backoff;
 mod expiry;
 mod protocol;
 mod replies;
+mod watch;
 
 pub use backoff::Backoff;
 pub use protocol::{Call, CallId, Ending, Intent, LockState, Reply, Request, Tenure};
+pub use watch::WatchHealth;
 
 use crate::{
     Holder, LeaderKey, LeaseRecord, Mono, Observation, Renewal, StoreError, Token, Ttl, bugs,
@@ -57,14 +59,6 @@ struct InFlight {
     sent_at: Mono,
     /// The term that the call earns if it succeeds lasts this long.
     ttl: Ttl,
-}
-
-#[derive(Debug, Default)]
-struct WatchHealth {
-    epoch: u64,
-    woke: bool,
-    /// A read found a change that the watch has not announced yet.
-    owes_wake: bool,
 }
 
 /// The kinds of write, before their arguments are built.
@@ -126,8 +120,7 @@ impl LockMachine {
 
     /// Notes a wake-up from the watch, or that a watch was opened.
     pub fn wake(&mut self) {
-        self.watch.woke = true;
-        self.watch.owes_wake = false;
+        self.watch.note_wake();
         if self.tenure.is_none() {
             self.observe_at = Mono::ZERO;
         }
@@ -136,7 +129,7 @@ impl LockMachine {
     /// Which watch the driver should have open: a new number asks for a new one, because the last
     /// went silent. A holder needs none, as each renewal proves the lock unchanged.
     pub fn watch_epoch(&self) -> Option<u64> {
-        self.tenure.is_none().then_some(self.watch.epoch)
+        self.tenure.is_none().then_some(self.watch.epoch())
     }
 
     /// Lets time pass, and returns the call to make now, if any.

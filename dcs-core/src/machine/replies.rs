@@ -1,10 +1,7 @@
 //! How the lock machine takes in replies, and the lack of them.
 
 use super::expiry::countdown_poll;
-use super::{
-    Call, CallId, Ending, InFlight, Intent, LockMachine, Reply, Tenure, WatchHealth,
-    counts_silently,
-};
+use super::{Call, CallId, Ending, InFlight, Intent, LockMachine, Reply, Tenure, counts_silently};
 use crate::{
     LeaderKey, Lease, LeaseRecord, Mono, Observation, Renewal, StoreError, Token, Version,
     WriteError, bugs,
@@ -212,16 +209,5 @@ impl LockMachine {
                 }
             }
         }
-    }
-}
-
-impl WatchHealth {
-    /// Asks for a new watch if a change that one read found is still unannounced at the next.
-    fn note_read(&mut self, found_change: bool) {
-        if self.owes_wake {
-            self.epoch += 1;
-        }
-        self.owes_wake = found_change && !self.woke && !self.owes_wake;
-        self.woke = false;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dcs_core::machine::Backoff;
+use dcs_core::machine::{Backoff, WatchHealth};
 use dcs_core::{Mono, RecordName, StoreError, Version, WriteError};
 use jiff::Timestamp;
 
@@ -20,11 +20,9 @@ pub(super) struct Ledger {
     loading: Option<(Id, Mono)>,
     /// A load is needed that starts after this mark.
     needed_after: Id,
-    /// The watch woke since the last load began.
-    woke: bool,
-    /// Loads in a row that found changes of which the watch said nothing.
-    unannounced: u8,
-    watch_epoch: u64,
+    /// The records have changed since the last load began.
+    changed: bool,
+    watch: WatchHealth,
     backoff: Backoff,
     error: Option<StoreError>,
     slots: [Slot; RecordName::ALL.len()],
@@ -98,12 +96,12 @@ impl Ledger {
     }
 
     pub fn watch_epoch(&self) -> u64 {
-        self.watch_epoch
+        self.watch.epoch()
     }
 
     pub fn wake(&mut self) {
-        self.woke = true;
-        self.unannounced = 0;
+        self.changed = true;
+        self.watch.note_wake();
     }
 
     /// Whether the copy was read after `mark`. If not, it will be.
@@ -199,21 +197,13 @@ impl Ledger {
         for (name, slot) in RecordName::ALL.into_iter().zip(&mut self.slots) {
             if let Some(applied) = slot.applied.as_ref().filter(|it| it.confirmed_at >= id) {
                 cluster.set(applied.value.clone(), applied.version.clone());
-                self.woke = true;
+                self.changed = true;
             } else if id > slot.outdated_at {
                 slot.doubt.take_if(|expected| expected.as_ref() != cluster.version(name));
             }
         }
-        let routine = self.loaded_at + out.ttl.percent(50) <= out.now && !self.woke;
-        if self.unannounced > 0
-            || (routine && self.cluster.as_deref().is_some_and(|it| *it != cluster))
-        {
-            self.unannounced += 1;
-        }
-        if self.unannounced == 2 {
-            self.unannounced = 0;
-            self.watch_epoch += 1;
-        }
+        let routine = self.loaded_at + out.ttl.percent(50) <= out.now && !self.changed;
+        self.watch.note_read(routine && self.cluster.as_deref().is_some_and(|it| *it != cluster));
         self.cluster = Some(Arc::new(cluster));
         (self.loaded_by, self.loaded_at, self.wall_clock) = (id, out.now, wall_clock);
         self.error = None;
@@ -240,13 +230,13 @@ impl Ledger {
         if self.loading.is_some() {
             return;
         }
-        let wanted = self.woke || self.error.is_some() || self.loaded_by <= self.needed_after;
+        let wanted = self.changed || self.error.is_some() || self.loaded_by <= self.needed_after;
         if (wanted || out.due(self.loaded_at + out.ttl.percent(50)))
             && out.due(self.backoff.ready_at())
         {
             let (id, give_up_at) = (out.id(), out.call_deadline());
             self.loading = Some((id, give_up_at));
-            self.woke = false;
+            self.changed = false;
             out.push(Effect::Load { id, give_up_at });
         }
     }
