@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use dcs_core::Ttl;
 use dcs_core::memory::{Fault, MemoryClient, MemoryStore};
 use demo::{Services, Toy};
-use ha_engine::records::value_of;
 use ha_engine::{Activity, Settings, Status, SyncMode};
 use ha_runtime::api::{ApiConfig, Client, ClientConfig};
 use ha_runtime::{Agent, AgentConfig, Fencing, Handle};
@@ -85,7 +84,7 @@ async fn story() -> Result<()> {
     laggard.service.stall(true);
     ensure!(old.service.write(8 << 20), "the write was refused");
     let written = old.service.report().position;
-    let published = |status: &Status| value_of(&status.cluster.as_ref()?.status)?.position;
+    let published = |status: &Status| status.cluster.as_ref()?.position();
     for standby in [heir, laggard] {
         standby.until(|status| published(status) == written).await?;
     }

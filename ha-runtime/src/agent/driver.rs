@@ -2,51 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use dcs_core::machine::{CallId, Reply};
 use dcs_core::{LeaderLock, Mono, Ttl, clock};
 use ha_engine::{Answer, Command, CommandError, Effect, Engine, Id, Input, Status};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::{AbortHandle, JoinSet};
-use tracing::Instrument;
 
 use super::fence::Fence;
 use super::handle::Request;
 use super::journal::Journal;
 use super::service::Service;
+use super::snapshot::differ_in_substance;
 use super::store::Store;
+use super::tasks::{Event, Tasks};
 use super::{Shared, Snapshot};
 use crate::Details;
 use crate::api::{FencingLayers, Peer, ScheduledRestart};
 use crate::watchdog::Systemd;
-
-/// What a task brings back.
-pub(super) enum Event {
-    Input(Box<Input>),
-    Lock { id: CallId, reply: Reply, took: Duration },
-}
-
-/// The effects in flight. They end with the loop.
-#[derive(Default)]
-pub(super) struct Tasks(JoinSet<Event>);
-
-impl Tasks {
-    pub fn spawn(&mut self, task: impl Future<Output = Event> + Send + 'static) -> AbortHandle {
-        self.0.spawn(task.in_current_span())
-    }
-
-    pub fn answer(&mut self, task: impl Future<Output = Input> + Send + 'static) -> AbortHandle {
-        self.spawn(async move { Event::Input(Box::new(task.await)) })
-    }
-}
-
-pub(super) async fn or_never<F: Future>(future: Option<F>) -> F::Output {
-    match future {
-        Some(future) => future.await,
-        None => std::future::pending().await,
-    }
-}
 
 #[derive(Clone, Copy)]
 enum Exit {
@@ -137,7 +108,7 @@ impl Driver {
 
         // Unbiased, so that a flood of one kind cannot hide another.
         tokio::select! {
-            Some(joined) = self.tasks.0.join_next() => Some(self.take_event(joined.ok()?)),
+            Some(joined) = self.tasks.next() => Some(self.take_event(joined.ok()?)),
             Some(request) = self.inbox.recv() => self.take_request(request),
             input = self.store.woken() => Some(input),
             input = self.fence.next() => Some(input),
@@ -290,7 +261,7 @@ impl Driver {
 
     async fn end(mut self, exit: Exit) {
         self.inbox.close();
-        self.tasks.0.shutdown().await;
+        self.tasks.shut_down().await;
         self.fence.drain().await;
         self.fence.close_watchdog();
         let (status, ttl) = (self.status(), self.ttl());
@@ -311,19 +282,4 @@ impl Driver {
     fn ttl(&self) -> Ttl {
         self.snapshots.borrow().status.config.settings().ttl
     }
-}
-
-/// Whether more has happened than a renewal.
-fn differ_in_substance(a: &Status, b: &Status) -> bool {
-    fn differ<T: PartialEq>(a: Option<&Arc<T>>, b: Option<&Arc<T>>) -> bool {
-        a.map(Arc::as_ptr) != b.map(Arc::as_ptr) && a != b
-    }
-    (&a.activity, &a.standing, a.token, &a.leader, a.failsafe_active, a.lease.is_some())
-        != (&b.activity, &b.standing, b.token, &b.leader, b.failsafe_active, b.lease.is_some())
-        || (&a.store_error, &a.peers, &a.refused_request, a.leader_token)
-            != (&b.store_error, &b.peers, &b.refused_request, b.leader_token)
-        || differ(Some(&a.member), Some(&b.member))
-        || differ(Some(&a.config), Some(&b.config))
-        || differ(a.report.as_ref(), b.report.as_ref())
-        || differ(a.cluster.as_ref(), b.cluster.as_ref())
 }

@@ -8,8 +8,8 @@ use futures_util::future::BoxFuture;
 use ha_engine::Input;
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use super::driver::or_never;
 use super::journal::Complaint;
+use super::tasks::or_never;
 use crate::api::FencingLayers;
 use crate::guard::{Event, Guard, GuardError};
 use crate::watchdog::Watchdog;

@@ -7,7 +7,7 @@ use dcs_core::ClusterStore;
 use ha_engine::{Answer, Command, CommandError, Name, Question, Status, Tags};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
-use super::snapshot::Pulse;
+use super::pulse::Pulse;
 use super::{AgentError, Snapshot};
 use crate::Resource;
 use crate::api::{ApiConfig, ApiError, Policy, ScheduledRestart};

@@ -4,9 +4,11 @@ mod driver;
 mod fence;
 mod handle;
 mod journal;
+mod pulse;
 mod service;
 mod snapshot;
 mod store;
+mod tasks;
 
 use std::fmt;
 use std::sync::Arc;

@@ -5,13 +5,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use dcs_core::backend::describe;
 use futures_util::FutureExt;
 use ha_engine::budget::FencingOrder;
 use ha_engine::{Action, Condition, Config, Id, Input, Report, Status};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::AbortHandle;
 
-use super::driver::Tasks;
+use super::tasks::Tasks;
 use crate::{Details, Resource, ResourceError};
 
 pub(super) struct Service {
@@ -88,7 +89,7 @@ impl Service {
             let _turn = turn.lock().await;
             tracing::debug!(?action, "acting on the service");
             let result = caught(perform(&*resource, &action)).await;
-            let result = result.and_then(|done| done.map_err(|error| crate::describe(&*error)));
+            let result = result.and_then(|done| done.map_err(|error| describe(&*error)));
             Input::Acted(id, result.map_err(Into::into))
         }));
     }
@@ -111,7 +112,7 @@ impl Service {
 /// Whether `config` can be fenced in order, and the service can use it.
 pub(crate) fn check_config(resource: &dyn Resource, config: &Config) -> Result<(), String> {
     FencingOrder::of(config.settings().ttl).check().map_err(|cause| cause.to_string())?;
-    caught_now(|| resource.check_config(config))?.map_err(|error| crate::describe(&*error))
+    caught_now(|| resource.check_config(config))?.map_err(|error| describe(&*error))
 }
 
 async fn perform(resource: &dyn Resource, action: &Action) -> Result<(), ResourceError> {

@@ -1,11 +1,10 @@
 //! What the loop publishes, so that the API can answer without it.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::Bytes;
-use dcs_core::{Lease, Mono, Ttl, clock};
+use dcs_core::{Mono, clock};
 use ha_engine::Status;
 
 use crate::Details;
@@ -48,40 +47,17 @@ impl Snapshot {
     }
 }
 
-/// Tells a loop that is waiting from one that is wedged.
-pub(crate) struct Pulse {
-    turned_at: AtomicU64,
-    wedged_at: AtomicU64,
-}
-
-impl Default for Pulse {
-    fn default() -> Self {
-        let wedged_at = clock::now() + Ttl::default().duration();
-        Self { turned_at: AtomicU64::new(0), wedged_at: AtomicU64::new(wedged_at.as_nanos()) }
+/// Whether more has happened than a renewal.
+pub(super) fn differ_in_substance(a: &Status, b: &Status) -> bool {
+    fn differ<T: PartialEq>(a: Option<&Arc<T>>, b: Option<&Arc<T>>) -> bool {
+        a.map(Arc::as_ptr) != b.map(Arc::as_ptr) && a != b
     }
-}
-
-impl Pulse {
-    /// The loop has finished a turn, and will take the next by `due`.
-    pub fn beat(&self, now: Mono, due: Mono, lease: Option<Lease>, ttl: Ttl) {
-        let wedged_at = match lease {
-            Some(lease) => fenced_by(lease, due),
-            None => due + ttl.duration(),
-        };
-        self.turned_at.store(now.as_nanos(), Relaxed);
-        self.wedged_at.store(wedged_at.as_nanos(), Relaxed);
-    }
-
-    pub fn has_turned_since(&self, then: Mono) -> bool {
-        self.turned_at.load(Relaxed) >= then.as_nanos()
-    }
-
-    pub fn is_wedged(&self, now: Mono) -> bool {
-        now.as_nanos() >= self.wedged_at.load(Relaxed)
-    }
-}
-
-/// When the guard acts, unless the loop has already dealt with the lease's end.
-fn fenced_by(lease: Lease, due: Mono) -> Mono {
-    if due <= lease.stop_at() { lease.fence_at() } else { due + lease.ttl.duration() }
+    (&a.activity, &a.standing, a.token, &a.leader, a.failsafe_active, a.lease.is_some())
+        != (&b.activity, &b.standing, b.token, &b.leader, b.failsafe_active, b.lease.is_some())
+        || (&a.store_error, &a.peers, &a.refused_request, a.leader_token)
+            != (&b.store_error, &b.peers, &b.refused_request, b.leader_token)
+        || differ(Some(&a.member), Some(&b.member))
+        || differ(Some(&a.config), Some(&b.config))
+        || differ(a.report.as_ref(), b.report.as_ref())
+        || differ(a.cluster.as_ref(), b.cluster.as_ref())
 }

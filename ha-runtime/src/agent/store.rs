@@ -11,7 +11,7 @@ use ha_engine::{Engine, Id, Input};
 use serde_json::json;
 use tokio::task::AbortHandle;
 
-use super::driver::{Event, Tasks, or_never};
+use super::tasks::{Event, Tasks, or_never};
 use super::{Shared, VERSION, VERSION_FIELD, check_config};
 
 pub(super) struct Store {

@@ -5,6 +5,7 @@ use std::mem::{Discriminant, discriminant};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use dcs_core::backend::describe;
 use ha_engine::Question;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, StatusCode, Url, redirect};
@@ -207,7 +208,7 @@ impl Client {
             .pool_max_idle_per_host(2);
         let builder =
             if secure { tls::secure(builder, &self.0.config)? } else { builder.tls_certs_only([]) };
-        let pool = builder.build().map_err(|cause| ApiError::Invalid(crate::describe(&cause)))?;
+        let pool = builder.build().map_err(|cause| ApiError::Invalid(describe(&cause)))?;
         Ok(slot.get_or_init(|| pool))
     }
 }
@@ -220,15 +221,15 @@ fn endpoint(api_url: &str, path: &str) -> Result<Url, ClientError> {
     parse(api_url)?.join(path).map_err(|cause| unreachable(&api_url, &cause))
 }
 
-fn unreachable(url: &impl ToString, cause: &dyn std::error::Error) -> ClientError {
-    ClientError::Unreachable { url: url.to_string(), cause: crate::describe(cause) }
+fn unreachable(url: &impl ToString, cause: &(dyn std::error::Error + 'static)) -> ClientError {
+    ClientError::Unreachable { url: url.to_string(), cause: describe(cause) }
 }
 
 async fn exchange(request: reqwest::RequestBuilder, url: Url) -> Result<Reply, ClientError> {
     let no_reply = |cause| ClientError::NoReply { url: url.to_string(), cause };
     let failed = |error: reqwest::Error| match error.without_url() {
         error if error.is_connect() || error.is_builder() => unreachable(&url, &error),
-        error => no_reply(crate::describe(&error)),
+        error => no_reply(describe(&error)),
     };
     let mut response = request.send().await.map_err(failed)?;
     let mut body = Vec::new();

@@ -106,7 +106,7 @@ pub(super) async fn explain(
         leader: snapshot.status.leader.as_deref().map(Into::into),
         synchronous_mode: mode.into(),
         pause: settings.pause,
-        members: judged,
+        members: judged.into_iter().map(|(_, member)| member).collect(),
     }))
 }
 
@@ -115,7 +115,7 @@ impl Api {
     pub async fn judge(
         &self,
         request: Option<&FailoverRequest>,
-    ) -> Result<Vec<Candidacy>, Refusal> {
+    ) -> Result<Vec<(Verdict, Candidacy)>, Refusal> {
         let answers = self.standings.get(self.ask_everyone()).await;
         if let Some(name) = request.and_then(|request| request.candidate.as_ref())
             && !answers.contains_key(name)
@@ -132,7 +132,7 @@ impl Api {
             let (log, (evidence, remedy)) = (log_of(&name), words(&verdict));
             let proven = matches!(&verdict, Verdict::Eligible(grounds) if grounds.is_proven());
             let lacking = log.zip(furthest).map(|(log, end)| log.position.bytes_behind(end));
-            Candidacy {
+            let member = Candidacy {
                 name: name.to_string(),
                 eligible: matches!(verdict, Verdict::Eligible(_)),
                 rule: rule(&verdict).into(),
@@ -141,7 +141,8 @@ impl Api {
                 position: log.map(|log| log.position.0),
                 timeline: log.map(|log| log.timeline).filter(|n| *n != Timeline::NONE).map(|n| n.0),
                 bytes_at_stake: if proven { Some(0) } else { lacking },
-            }
+            };
+            (verdict, member)
         };
         Ok(verdicts.into_iter().map(describe).collect())
     }

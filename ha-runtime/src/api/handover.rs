@@ -7,7 +7,7 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::StatusCode;
 use dcs_core::RecordName;
-use ha_engine::eligibility::Reason;
+use ha_engine::eligibility::{Grounds, Reason, Verdict};
 use ha_engine::records::{
     Cluster, FailoverRequest, MemberRole, MemberState, RecordValue, value_of,
 };
@@ -103,7 +103,7 @@ async fn hand_over(api: &Api, request: FailoverRequest) -> Outcome {
     let chosen = if scheduled { None } else { Some(forecast(&request, judged)?) };
     let value = RecordValue::Failover(Arc::new(request.clone()));
     api.rewrite(RecordName::Failover, |_| Ok((value, ()))).await?;
-    let Some(chosen) = chosen else {
+    let Some((grounds, chosen)) = chosen else {
         return Ok((StatusCode::ACCEPTED, "Switchover scheduled".into()));
     };
 
@@ -118,7 +118,7 @@ async fn hand_over(api: &Api, request: FailoverRequest) -> Outcome {
             format!("The cluster {verb} over to \"{winner}\" instead of \"{named}\"")
         }
         (winner, _) => {
-            format!("Successfully {verb} over to \"{winner}\"{}", loss(&request, &chosen))
+            format!("Successfully {verb} over to \"{winner}\"{}", loss(&request, &grounds, &chosen))
         }
     };
     Ok((StatusCode::OK, message))
@@ -145,15 +145,18 @@ fn check(request: &FailoverRequest, status: &Status) -> Result<(), Refusal> {
 }
 
 /// A member that the request could promote, or why there is none.
-fn forecast(request: &FailoverRequest, mut judged: Vec<Candidacy>) -> Result<Candidacy, Refusal> {
-    judged.retain(|member| match &request.candidate {
+fn forecast(
+    request: &FailoverRequest,
+    mut judged: Vec<(Verdict, Candidacy)>,
+) -> Result<(Grounds, Candidacy), Refusal> {
+    judged.retain(|(_, member)| match &request.candidate {
         Some(named) => **named == member.name,
         None => request.leader.as_deref() != Some(&member.name),
     });
     let mut obstacles = Vec::new();
-    for member in judged {
-        if member.eligible {
-            return Ok(member);
+    for (verdict, member) in judged {
+        if let Verdict::Eligible(grounds) = verdict {
+            return Ok((grounds, member));
         }
         let (name, remedy) = (member.name, member.remedy.unwrap_or_default());
         obstacles.push(format!("{name} cannot be promoted: {}; {remedy}", member.evidence));
@@ -164,8 +167,8 @@ fn forecast(request: &FailoverRequest, mut judged: Vec<Candidacy>) -> Result<Can
     refuse(StatusCode::PRECONDITION_FAILED, obstacles.join("\n"))
 }
 
-fn loss(request: &FailoverRequest, chosen: &Candidacy) -> String {
-    let at_risk = chosen.rule == "forced" || chosen.bytes_at_stake != Some(0);
+fn loss(request: &FailoverRequest, grounds: &Grounds, chosen: &Candidacy) -> String {
+    let at_risk = matches!(grounds, Grounds::Forced(_)) || chosen.bytes_at_stake != Some(0);
     if request.forced_candidate().is_none() || !at_risk {
         return String::new();
     }
