@@ -141,6 +141,11 @@ pub enum Operation {
     SetSyncCount(usize),
     /// Sets `failsafe_mode`.
     SetFailsafe(bool),
+    /// Makes the `config` record malformed. No random plan does this. An agent that starts meanwhile
+    /// has only the blueprint's settings, whatever has been set since.
+    SpoilConfig,
+    /// Puts the last good `config` record back.
+    RepairConfig,
     /// Sets a member's `failover_priority`.
     SetFailoverPriority(Member, u32),
     /// Sets a member's `sync_priority`.

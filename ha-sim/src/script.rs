@@ -101,8 +101,9 @@ impl Sim {
         self.verdict()
     }
 
-    /// Heals every fault, resumes the cluster and withdraws any request. Then requires what a
-    /// random run does: a primary within 3 x `ttl` if a member is eligible, and everyone streaming.
+    /// Heals every fault, repairs `config`, resumes the cluster and withdraws any request. Then
+    /// requires what a random run does: a primary within 3 x `ttl` if a member is eligible, and
+    /// everyone streaming.
     pub fn settle(&mut self) -> Result<(), Failure> {
         self.world.settle(0);
         self.verdict()

@@ -30,7 +30,7 @@ mod votes;
 use std::sync::Arc;
 
 use dcs_core::machine::{Intent, LockMachine, LockState};
-use dcs_core::{Lease, Mono, RecordName};
+use dcs_core::{Lease, Mono, RecordName, Ttl};
 
 use crate::eligibility::Reason;
 use crate::{
@@ -263,6 +263,12 @@ impl MemberContext {
         self.out.now
     }
 
+    /// Its own `ttl` or the lock holder's, which may go by other settings.
+    fn longest_ttl(&self) -> Ttl {
+        let record = self.lock.last_seen().and_then(|seen| seen.record.as_ref());
+        record.map_or(self.out.ttl, |record| record.ttl.max(self.out.ttl))
+    }
+
     fn tell(&mut self, activity: Activity) {
         if activity != self.activity {
             self.out.push(Effect::Changed(activity.clone()));
@@ -294,7 +300,7 @@ impl MemberContext {
         }
     }
 
-    /// Why nothing may be decided on the records as they are.
+    /// Why this member may not race, or change its data, on the records as they are.
     fn store_obstacle(&self) -> Option<&dcs_core::StoreError> {
         match self.ledger.cluster() {
             None => self.ledger.error(),

@@ -67,8 +67,7 @@ impl MemberContext {
         {
             return made;
         }
-        let recorded = self.lock.last_seen().and_then(|seen| seen.record.as_ref());
-        let ttl = recorded.map_or(self.out.ttl, |record| record.ttl.max(self.out.ttl)).duration();
+        let ttl = self.longest_ttl().duration();
         made.max(self.promises.started_at + if foreign { ttl.max(PATRONI_LEAST_TTL) } else { ttl })
     }
 

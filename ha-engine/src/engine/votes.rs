@@ -35,7 +35,8 @@ impl MemberContext {
     pub(super) fn vote(&mut self, role: &Role, token: Token, candidate: Name) -> bool {
         let allowed = self.may_vote(role, token);
         if allowed {
-            self.votes.vote = Some((token, candidate, self.now() + self.out.ttl.percent(200)));
+            self.votes.vote =
+                Some((token, candidate, self.now() + self.longest_ttl().percent(200)));
             self.votes.must_detach = true;
         }
         allowed

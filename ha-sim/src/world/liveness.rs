@@ -23,7 +23,7 @@ impl World {
     pub fn settle(&mut self, earliest_end: Nanos) {
         self.judge.calm = true;
         self.heal_where(|active| !active.for_good);
-        for operation in [Operation::Resume, Operation::CancelRequest] {
+        for operation in [Operation::RepairConfig, Operation::Resume, Operation::CancelRequest] {
             self.operate(operation);
         }
         self.traffic = self.traffic.max(1000);

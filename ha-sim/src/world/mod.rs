@@ -22,7 +22,6 @@ use std::time::Duration;
 
 use dcs_core::Mono;
 use fastrand::Rng;
-use ha_engine::records::value_of;
 use ha_engine::{Id, Input, Name, Question, Settings, Tags};
 
 use crate::log::Tree;
@@ -203,7 +202,7 @@ impl World {
 
     /// The settings in the store.
     pub fn settings(&self) -> &Settings {
-        value_of(&self.store.cluster.config).map_or(&self.blueprint.settings, |c| c.settings())
+        self.store.config().map_or(&self.blueprint.settings, |c| c.settings())
     }
 
     /// Runs until `end` or a violation.

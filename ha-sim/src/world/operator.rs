@@ -59,6 +59,8 @@ impl World {
             Operation::SetStrict(on) => self.configure(|s| s.synchronous_mode_strict = on),
             Operation::SetSyncCount(count) => self.configure(|s| s.synchronous_node_count = count),
             Operation::SetFailsafe(on) => self.configure(|s| s.failsafe_mode = on),
+            Operation::SpoilConfig => self.store.spoil_config(),
+            Operation::RepairConfig => self.store.repair_config(),
             Operation::SetFailoverPriority(member, priority) => {
                 self.retag(member, |tags| tags.failover_priority = priority)
             }

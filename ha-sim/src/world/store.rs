@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use dcs_core::machine::{Call, Reply};
 use dcs_core::{
-    Grant, LeaderKey, LeaseRecord, Observation, Renewal, Token, Ttl, Version, WriteError,
+    Grant, LeaderKey, LeaseRecord, Observation, Renewal, StoreError, Token, Ttl, Version,
+    WriteError,
 };
-use ha_engine::Name;
-use ha_engine::records::{self, Cluster, RecordValue};
+use ha_engine::records::{self, Cluster, RecordValue, Stored, value_of};
+use ha_engine::{Config, Name};
 
 use super::clock::{NEVER, Nanos, SECOND, nanos};
 use crate::{Member, Members, StoreKind};
@@ -19,6 +20,8 @@ const REMEMBERED: usize = 8;
 
 pub struct Store {
     pub cluster: Cluster,
+    /// What the `config` record held before it was made malformed.
+    spoiled_config: Option<Arc<Config>>,
     kind: StoreKind,
     revision: u64,
     lock: Observation,
@@ -39,6 +42,7 @@ impl Store {
     pub(super) fn new(kind: StoreKind) -> Self {
         Self {
             cluster: Cluster::default(),
+            spoiled_config: None,
             kind,
             revision: 0,
             lock: Observation { version: None, record: None, key: LeaderKey::Absent },
@@ -140,6 +144,25 @@ impl Store {
         self.cluster.set(value, version.clone());
         self.unannounced[1] = true;
         version
+    }
+
+    /// The last good `config` record.
+    pub(super) fn config(&self) -> Option<&Config> {
+        value_of(&self.cluster.config).or(self.spoiled_config.as_deref())
+    }
+
+    pub(super) fn spoil_config(&mut self) -> Option<()> {
+        self.spoiled_config = Some(self.cluster.config.as_ref()?.value.clone().ok()?);
+        let fault = StoreError::Malformed { key: "config".into(), cause: "a typo".into() };
+        self.cluster.config = Some(Stored { value: Err(fault), version: self.next_version() });
+        self.unannounced[1] = true;
+        Some(())
+    }
+
+    pub(super) fn repair_config(&mut self) -> Option<()> {
+        let config = self.spoiled_config.take()?;
+        self.put(RecordValue::Config(config));
+        Some(())
     }
 
     pub(super) fn announce(

@@ -1,6 +1,7 @@
 //! Failures told as scripts. In each, `A` leads at first, times are in `ttl`s, and the judge
 //! requires one writer and no lost commit after every step.
 
+mod bad_config;
 mod eligibility;
 mod failsafe;
 mod fencing;

@@ -13,7 +13,8 @@ use super::resign::Resigning;
 use super::upstream::Upstream;
 use super::{MemberContext, Role, Turn};
 use crate::{
-    Action, Activity, Condition, Demotion, Divergence, Obstacle, Position, StopMode, Timeline,
+    Action, Activity, Condition, Demotion, Divergence, Obstacle, Position, Report, StopMode,
+    Timeline,
 };
 use starting::is_copying_from_the_departed;
 
@@ -69,8 +70,10 @@ impl Standby {
         if cx.orders.shutdown.is_some() {
             return Turn::Stay(shut_down(cx));
         }
-        if let Some(error) = cx.store_obstacle() {
-            return Turn::Stay(Activity::Blocked(Obstacle::Store(error.clone())));
+        let obstacle = cx.store_obstacle().cloned().map(Obstacle::Store);
+        if let Some(obstacle) = obstacle.clone().filter(|_| !may_run_on_first_settings(cx, &report))
+        {
+            return Turn::Stay(Activity::Blocked(obstacle));
         }
         // Started before the leader is known, a former primary would only be stopped again to rewind.
         let lock_unread = cx.lock.last_seen().is_none() && cx.lock.error().is_none();
@@ -85,7 +88,11 @@ impl Standby {
         self.ordered_at.take_if(|_| cx.orders.reinitialize.is_none());
         let leader = cx.leader();
         let tending = self.tend(cx, leader.as_ref());
-        let racing = self.race.step(cx, &report);
+        let racing = match obstacle {
+            // The settings that it started with may allow a promotion that the cluster's do not.
+            Some(obstacle) => Some(Activity::Blocked(obstacle)),
+            None => self.race.step(cx, &report),
+        };
         Turn::Stay(match (tending, racing) {
             (Activity::StandingBy | Activity::AwaitingLeader, Some(racing)) => racing,
             (tending, _) => tending,
@@ -155,6 +162,17 @@ impl Standby {
         self.doing = Some(activity.clone());
         activity
     }
+}
+
+/// Whether to stream and vote although no good `config` record has been read. That risks no data,
+/// but the cluster may have been paused, which only the other members' entries can tell.
+fn may_run_on_first_settings(cx: &MemberContext, report: &Report) -> bool {
+    let paused = cx
+        .peers
+        .iter()
+        .filter_map(|(_, peer)| Some(peer.present(&cx.out)?.pause))
+        .reduce(|a, b| a || b);
+    paused == Some(false) && cx.is_our_data(report) && cx.orders.reinitialize.is_none()
 }
 
 fn shut_down(cx: &mut MemberContext) -> Activity {

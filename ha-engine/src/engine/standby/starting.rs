@@ -86,6 +86,9 @@ pub(super) fn may_rewind(
     if leader.member.token.is_some() && leader.member.timeline < report.timeline {
         return Err(Obstacle::AheadOfLeader(report.timeline));
     }
+    if let Some(error) = cx.store_obstacle() {
+        return Err(Obstacle::Store(error.clone()));
+    }
     if report.can_rewind && !cx.settings.pause {
         Ok(())
     } else {
