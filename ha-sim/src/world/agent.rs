@@ -22,6 +22,8 @@ pub struct Agent {
 
     pub(super) serial: Serial,
     pub(super) action: Option<Running>,
+    /// The probe that waits for a hung disk.
+    pub(super) hung_probe: Option<Id>,
     /// The watch on the lock, and the one on the cluster.
     pub(super) watches: [Watch; 2],
     label: &'static str,
@@ -48,6 +50,7 @@ impl World {
             finished: None,
             serial: self.next_serial(),
             action: None,
+            hung_probe: None,
             watches: Default::default(),
         });
         self.note(member, || Note::Activity(Activity::Starting));

@@ -225,6 +225,9 @@ impl World {
         if old.slow_actions || old.held_actions || old.disk_hung || old.service_frozen {
             self.hurry_changes(member);
         }
+        if let Some(id) = self.hosts[member].agent.as_mut().and_then(|it| it.hung_probe.take()) {
+            self.probe(member, id);
+        }
         self.set_guard_timer(member);
         self.set_tick(member);
         for event in std::mem::take(&mut self.hosts[member].held) {

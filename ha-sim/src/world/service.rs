@@ -121,8 +121,10 @@ impl World {
     /// Looks at once and answers later, so that the answer is as old as it can be.
     pub(super) fn probe(&mut self, member: Member, id: Id) {
         let c = self.hosts[member].conditions;
+        if c.disk_hung {
+            return self.hosts[member].agent.iter_mut().for_each(|it| it.hung_probe = Some(id));
+        }
         let delay = match c.probe_delay {
-            _ if c.disk_hung => return,
             0 => self.hop(),
             percent => self.rng.u64(MS..=self.ttl / 100 * u64::from(percent)),
         };

@@ -47,6 +47,15 @@ fn a_busy_primary_keeps_the_lead() -> Script {
 }
 
 #[test]
+fn a_primary_whose_disk_hangs_for_a_while_keeps_the_lead() -> Script {
+    let mut sim = formed(Blueprint::new(3))?;
+    sim.inject(A, Fault::DiskHung);
+    sim.keep_primary(A, 1.0)?;
+    sim.heal(A, Fault::DiskHung);
+    sim.keep_primary(A, 3.0)
+}
+
+#[test]
 fn a_crashed_primary_is_restarted_in_place() -> Script {
     let mut sim = formed(Blueprint::new(3))?;
     sim.inject(A, Fault::ServiceCrash);
