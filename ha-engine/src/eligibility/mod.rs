@@ -182,7 +182,7 @@ impl<'a> Ballot<'a> {
     }
 
     /// Whether a member passes every rule, leaving its rivals aside.
-    pub fn qualify(&self, name: &Name, standing: &Standing) -> Result<Grounds, Reason> {
+    pub(crate) fn qualify(&self, name: &Name, standing: &Standing) -> Result<Grounds, Reason> {
         if standing.failover_priority == 0 {
             return Err(Reason::NoFailover);
         }

@@ -15,19 +15,19 @@ use ha_engine::{
 };
 
 /// Member `a`, whose store always answers, whose peers never do, and whose service never changes.
-struct Alone {
-    engine: Engine,
+pub struct Alone {
+    pub engine: Engine,
     now: Mono,
     revision: u64,
-    lock: Observation,
-    cluster: Cluster,
+    pub lock: Observation,
+    pub cluster: Cluster,
     report: Report,
     /// Each of them failed.
-    actions: Vec<Action>,
+    pub actions: Vec<Action>,
 }
 
 impl Alone {
-    fn new(mode: SyncMode, report: Report) -> Self {
+    pub fn new(mode: SyncMode, report: Report) -> Self {
         let setup = Setup {
             holder: Holder { name: "a".into(), nonce: Nonce(1) },
             api_url: "http://a".into(),
@@ -106,7 +106,7 @@ impl Alone {
     }
 
     /// Gives the engine `input`, and runs it for four seconds. Each input takes a millisecond.
-    fn run(&mut self, input: Input) {
+    pub fn run(&mut self, input: Input) {
         let (end, mut inputs) = (self.now + Duration::from_secs(4), VecDeque::from([input]));
         while self.now < end {
             let input = inputs.pop_front().unwrap_or_else(|| {
@@ -121,7 +121,7 @@ impl Alone {
     }
 }
 
-fn running(condition: Condition, timeline: Timeline) -> Report {
+pub fn running(condition: Condition, timeline: Timeline) -> Report {
     let sealed = condition == Condition::Standby;
     Report { timeline, position: Some(Position(100)), sealed, ..Report::new(condition) }
 }

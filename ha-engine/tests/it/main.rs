@@ -1,7 +1,9 @@
 //! The engine's pure functions, and odd records. The state machine as a whole is tested in `ha-sim`.
 
 mod alone;
+mod budget;
 mod eligibility;
+mod hostile;
 mod records;
 mod rejoin;
 mod settings;

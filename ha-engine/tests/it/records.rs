@@ -29,12 +29,12 @@ const STORED: [(RecordName, &str); 6] = [
     ),
     (RecordName::Failsafe, r#"{"pg-1":"http://192.0.2.1:8008/patroni"}"#),
 ];
-const MEMBER: &str = r#"{"conn_url":"postgres://192.0.2.2:5432/postgres","state":"running",
+pub const MEMBER: &str = r#"{"conn_url":"postgres://192.0.2.2:5432/postgres","state":"running",
     "api_url":"http://192.0.2.2:8008/patroni","role":"primary","version":"4.1.6","timeline":3,
     "tags":{"failover_priority":2},"xlog_location":83886080,"leader":true,"token":41,
     "forks":[{"ended":1,"at":83886648}]}"#;
 
-fn cluster(name: RecordName, text: &str) -> Cluster {
+pub fn cluster(name: RecordName, text: &str) -> Cluster {
     let record = Record { value: text.into(), version: Version::new(1) };
     let members = [("pg-1".into(), text.into())].into();
     Cluster::decode(&Snapshot { records: [(name, record)].into(), members })
@@ -103,7 +103,7 @@ fn deep_nesting_is_refused() {
     }
 }
 
-fn damaged(text: &'static str) -> impl Strategy<Value = String> {
+pub fn damaged(text: &'static str) -> impl Strategy<Value = String> {
     let splice = prop_oneof![
         ".{0,8}",
         Just("null".to_owned()),
@@ -120,13 +120,15 @@ fn damaged(text: &'static str) -> impl Strategy<Value = String> {
     )
 }
 
+pub fn damaged_record() -> impl Strategy<Value = (RecordName, String)> {
+    prop::sample::select(&STORED[..]).prop_flat_map(|(name, text)| (Just(name), damaged(text)))
+}
+
 proptest! {
     #![proptest_config(crate::seeded(1500))]
 
     #[test]
-    fn a_damaged_record_is_named_and_promotes_nobody(
-        (name, text) in prop::sample::select(&STORED[..]).prop_flat_map(|(name, text)| (Just(name), damaged(text)))
-    ) {
+    fn a_damaged_record_is_named_and_promotes_nobody((name, text) in damaged_record()) {
         let cluster = cluster(name, &text);
         let standby = Standing::standby(LogEnd { timeline: Timeline(3), position: Position(83886080) });
         let answers = BTreeMap::from([("pg-1".into(), Some(standby))]);
