@@ -5,13 +5,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dcs_core::layout::{KeyPath, check_value};
 use dcs_core::{
-    Grant, LeaderKey, LeaderLock, LeaseRecord, Observation, Renewal, StoreError, Token, Version,
-    Watch, WriteError,
+    Grant, LeaderKey, LeaderLock, LeaseRecord, Observation, Renewal, StoreError, Token, Ttl,
+    Version, Watch, WriteError,
 };
 use etcd_client::{Compare, CompareOp, KeyValue, Txn, TxnOp};
 
 use crate::client::put_leased;
-use crate::session::{LeaseId, Outcome, RaftTerm, Session};
+use crate::session::{KeptAlive, LeaseId, Outcome, RaftTerm, Session};
 use crate::{Etcd, EtcdConfig};
 
 /// Ties the record to one leader key. The name would not, as Patroni takes over a key by name.
@@ -32,6 +32,8 @@ struct Mark {
     leader: i64,
     /// The leader key's lease, if that key belongs to the record.
     lease: Option<LeaseId>,
+    /// The lease that the last holder left when it released the lock.
+    bequest: Option<LeaseId>,
 }
 
 impl EtcdLock {
@@ -62,16 +64,20 @@ impl EtcdLock {
         stored: Option<&KeyValue>,
     ) -> Result<Observation, StoreError> {
         let revision = |entry: Option<&KeyValue>| entry.map_or(0, KeyValue::mod_revision);
-        let mut mark = Mark { record: revision(stored), leader: revision(leader), lease: None };
+        let mut mark =
+            Mark { record: revision(stored), leader: revision(leader), ..Mark::default() };
         let decoded = stored.map(|entry| LeaseRecord::decode(&self.record_key, entry.value()));
         let mut record = decoded.transpose()?;
         if let Some(record) = &mut record {
             record.token.get_or_insert(Token(mark.record.cast_unsigned()));
-            let tie = record.extra.remove(LEASE_FIELD);
-            mark.lease = leader
-                .filter(|key| key.value() == record.holder.name.as_bytes())
-                .map(|key| LeaseId(key.lease()))
-                .filter(|&lease| tie.is_some_and(|tie| tie == hex(lease)));
+            let tie = record.extra.remove(LEASE_FIELD).and_then(|tie| unhex(tie.as_str()?));
+            match leader {
+                None if record.released => mark.bequest = tie,
+                Some(key) if !record.released && key.value() == record.holder.name.as_bytes() => {
+                    mark.lease = tie.filter(|tie| tie.0 == key.lease());
+                }
+                _ => {}
+            }
         }
         let key = match (leader, mark.lease) {
             (None, _) => LeaderKey::Absent,
@@ -111,6 +117,32 @@ impl EtcdLock {
         if outcome.succeeded { Ok(outcome) } else { Err(WriteError::Refused) }
     }
 
+    async fn keep_alive(&self, lease: LeaseId) -> Result<Option<KeptAlive>, StoreError> {
+        self.etcd.pool.call(|session| async move { session.keep_alive(lease).await }).await
+    }
+
+    /// A keep-alive comes first: whoever sees the new record must also see the new countdown.
+    async fn swap_after(
+        &self,
+        kept: KeptAlive,
+        expected: Mark,
+        writes: Vec<TxnOp>,
+    ) -> Result<Outcome, WriteError> {
+        let outcome = self.swap(expected, writes).await?;
+        if outcome.term != kept.term {
+            // A deposed etcd leader acknowledges keep-alives that its successor never hears of.
+            let doubt = StoreError::Unavailable("etcd changed its leader during the call".into());
+            return Err(WriteError::Unknown(doubt));
+        }
+        Ok(outcome)
+    }
+
+    /// Restarts the lease that a release left, if it has `ttl`. Unlike a grant, that costs no write.
+    async fn inherit(&self, mark: Mark, ttl: Ttl) -> Result<Option<KeptAlive>, StoreError> {
+        let Some(lease) = mark.bequest else { return Ok(None) };
+        Ok(self.keep_alive(lease).await?.filter(|kept| kept.ttl == ttl.duration()))
+    }
+
     fn put_record(&self, record: &LeaseRecord, lease: Option<LeaseId>) -> TxnOp {
         let mut record = record.clone();
         record.extra.extend(lease.map(|lease| (LEASE_FIELD.into(), hex(lease).into())));
@@ -138,28 +170,27 @@ impl LeaderLock for EtcdLock {
     ) -> Result<Grant, WriteError> {
         let expected = expected.map(mark_of).transpose()?.unwrap_or_default();
         check_value(&record.encode())?;
-        let granting =
-            self.etcd.pool.call(|session| async move { session.grant(record.ttl).await });
-        let lease = granting.await.map_err(WriteError::NotApplied)?;
-        let writes = vec![
-            put_leased(&self.leader_key, &record.holder.name, lease),
-            self.put_record(record, Some(lease)),
-        ];
-        match self.swap(expected, writes).await {
-            Ok(Outcome { revision, .. }) => Ok(Grant {
-                version: Version::new(Mark {
-                    record: revision,
-                    leader: revision,
-                    lease: Some(lease),
-                }),
-                token: record.token.unwrap_or(Token(revision.cast_unsigned())),
-            }),
-            Err(unknown @ WriteError::Unknown(_)) => Err(unknown),
-            Err(not_applied) => {
-                self.etcd.discard(lease).await;
-                Err(not_applied)
+        let writes = |lease| {
+            let key = put_leased(&self.leader_key, &record.holder.name, lease);
+            vec![key, self.put_record(record, Some(lease))]
+        };
+        let inherited = self.inherit(expected, record.ttl).await.map_err(WriteError::NotApplied)?;
+        let (lease, Outcome { revision, .. }) = match inherited {
+            Some(kept) => (kept.lease, self.swap_after(kept, expected, writes(kept.lease)).await?),
+            None => {
+                let granting =
+                    self.etcd.pool.call(|session| async move { session.grant(record.ttl).await });
+                let lease = granting.await.map_err(WriteError::NotApplied)?;
+                let swapped = self.swap(expected, writes(lease)).await;
+                if let Err(WriteError::Refused | WriteError::NotApplied(_)) = swapped {
+                    self.etcd.discard(lease).await;
+                }
+                (lease, swapped?)
             }
-        }
+        };
+        let mark = Mark { record: revision, leader: revision, lease: Some(lease), bequest: None };
+        let token = record.token.unwrap_or(Token(revision.cast_unsigned()));
+        Ok(Grant { version: Version::new(mark), token })
     }
 
     async fn renew(
@@ -177,15 +208,8 @@ impl LeaderLock for EtcdLock {
                 vec![self.put_record(record, Some(lease))]
             }
         };
-        // First the keep-alive: whoever sees the new record must also see the new countdown.
-        let keeping = self.etcd.pool.call(|session| async move { session.keep_alive(lease).await });
-        let term = keeping.await?.ok_or(WriteError::Refused)?;
-        let outcome = self.swap(mark, writes).await?;
-        if outcome.term != term {
-            // A deposed etcd leader acknowledges keep-alives that its successor never hears of.
-            let doubt = StoreError::Unavailable("etcd changed its leader during a renewal".into());
-            return Err(WriteError::Unknown(doubt));
-        }
+        let kept = self.keep_alive(lease).await?.ok_or(WriteError::Refused)?;
+        let outcome = self.swap_after(kept, mark, writes).await?;
         Ok(match renewal {
             Renewal::MayBeSilent => expected.clone(),
             Renewal::MustWrite => Version::new(Mark { record: outcome.revision, ..mark }),
@@ -195,12 +219,9 @@ impl LeaderLock for EtcdLock {
     async fn release(&self, expected: &Version, record: &LeaseRecord) -> Result<(), WriteError> {
         let mark = mark_of(expected)?;
         check_value(&record.encode())?;
-        let writes = vec![TxnOp::delete(&*self.leader_key, None), self.put_record(record, None)];
-        self.swap(mark, writes).await?;
-        if let Some(lease) = mark.lease {
-            self.etcd.discard(lease).await;
-        }
-        Ok(())
+        let key = TxnOp::delete(&*self.leader_key, None);
+        // The lease is left to the successor. Without one, it runs out.
+        self.swap(mark, vec![key, self.put_record(record, mark.lease)]).await.map(drop)
     }
 }
 
@@ -211,4 +232,8 @@ fn mark_of(version: &Version) -> Result<Mark, WriteError> {
 /// As `etcdctl` prints it.
 fn hex(lease: LeaseId) -> String {
     format!("{:016x}", lease.0)
+}
+
+fn unhex(text: &str) -> Option<LeaseId> {
+    u64::from_str_radix(text, 16).ok().map(|id| LeaseId(id.cast_signed()))
 }

@@ -22,6 +22,15 @@ pub(crate) struct LeaseId(pub(crate) i64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RaftTerm(u64);
 
+/// The answer to a keep-alive.
+#[derive(Clone, Copy)]
+pub(crate) struct KeptAlive {
+    pub(crate) lease: LeaseId,
+    /// What its countdown starts from.
+    pub(crate) ttl: Duration,
+    pub(crate) term: RaftTerm,
+}
+
 /// The answer to a transaction.
 pub(crate) struct Outcome {
     /// Whether its comparisons held.
@@ -79,7 +88,7 @@ impl Session {
     }
 
     /// Restarts a lease's countdown. `None` if it has expired.
-    pub(crate) async fn keep_alive(&self, lease: LeaseId) -> Result<Option<RaftTerm>, StoreError> {
+    pub(crate) async fn keep_alive(&self, lease: LeaseId) -> Result<Option<KeptAlive>, StoreError> {
         let exchange = async {
             // The client sends a first keep-alive itself, but keeps its answer from us.
             let (mut keeper, mut replies) = self.client.lease_client().keep_alive(lease.0).await?;
@@ -94,7 +103,9 @@ impl Session {
             Ok(Some(reply)) if reply.ttl() <= 0 => Ok(None),
             Ok(reply) => {
                 let header = self.header(reply.as_ref().and_then(|reply| reply.header()))?;
-                Ok(Some(RaftTerm(header.raft_term())))
+                let seconds = reply.as_ref().map_or(0, |reply| reply.ttl().unsigned_abs());
+                let (ttl, term) = (Duration::from_secs(seconds), RaftTerm(header.raft_term()));
+                Ok(Some(KeptAlive { lease, ttl, term }))
             }
             Err(error) if is_lease_gone(&error) => Ok(None),
             Err(error) => Err(self.failed(&error)),

@@ -4,6 +4,7 @@ use anyhow::ensure;
 use dcs_core::{
     ClusterStore, LeaderKey, LeaderLock, LeaseRecord, RecordName, Renewal, StoreError, WriteError,
 };
+use dcs_etcd::EtcdLock;
 use testkit::{PATIENCE, eventually};
 
 use crate::support::*;
@@ -112,20 +113,61 @@ async fn repeating_a_renewal_or_an_announcement_adds_no_revision() {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn lost_races_and_clean_exits_leave_no_lease() {
+async fn lost_races_and_withdrawals_leave_no_lease() {
     let server = Server::start().unwrap();
     let etcd = client(&server).await;
     let (lock, cluster) = (etcd.lock(PATH).unwrap(), etcd.cluster(PATH).unwrap());
-    let (grant, held) = seize(&lock, "a", LONG).await;
+    seize(&lock, "a", LONG).await;
     for value in ["1", "2", "3"] {
         assert_eq!(lock.acquire(None, &claim("b", LONG)).await, Err(WriteError::Refused));
         cluster.announce("a", value, ttl(LONG)).await.unwrap();
     }
     assert_eq!(leases(&server).len(), 2);
-
-    lock.release(&grant.version, &LeaseRecord { released: true, ..held }).await.unwrap();
     cluster.withdraw("a").await.unwrap();
-    assert_eq!(leases(&server), [""; 0]);
+    assert_eq!(leases(&server).len(), 1);
+}
+
+async fn hold_and_release(lock: &EtcdLock) {
+    let (grant, held) = seize(lock, "a", LONG).await;
+    lock.release(&grant.version, &LeaseRecord { released: true, ..held }).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_successor_inherits_the_lease_with_a_new_countdown_and_a_loser_leaves_it_alone() {
+    let server = Server::start().unwrap();
+    let lock = client(&server).await.lock(PATH).unwrap();
+    hold_and_release(&lock).await;
+    let bequest = leases(&server);
+    let run_down = eventually("three idle seconds", PATIENCE, async || {
+        let left = server.ctl(&["lease", "timetolive", &bequest[0]])?;
+        ensure!((LONG - 60..LONG - 3).any(|seconds| left.contains(&format!("({seconds}s)"))));
+        Ok(())
+    });
+    run_down.await.unwrap();
+
+    let released = lock.observe().await.unwrap().version;
+    let start = std::time::Instant::now();
+    let (grant, record) = seize(&lock, "b", LONG).await;
+    let LeaderKey::KeptAlive { idle } = lock.observe().await.unwrap().key else { panic!() };
+    assert!(idle <= start.elapsed(), "{idle:?}");
+
+    assert_eq!(lock.acquire(released.as_ref(), &claim("c", LONG)).await, Err(WriteError::Refused));
+    assert_eq!(leases(&server), bequest);
+    lock.renew(&grant.version, &record, Renewal::MayBeSilent).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_lease_that_is_gone_or_has_another_ttl_is_not_inherited() {
+    let server = Server::start().unwrap();
+    let lock = client(&server).await.lock(PATH).unwrap();
+    hold_and_release(&lock).await;
+    server.ctl(&["lease", "revoke", &leases(&server)[0]]).unwrap();
+    hold_and_release(&lock).await;
+    assert_eq!(leases(&server).len(), 1);
+    seize(&lock, "b", LONG / 2).await;
+    assert_eq!(leases(&server).len(), 2);
 }
 
 #[tokio::test]
