@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use ha_engine::{Fork, Timeline};
 
+use super::context::Context;
 use super::error::{At, Error, Result};
 use super::files::{self, blocking};
-use super::server::Context;
 use super::wal::Geometry;
 
 /// Runs `archive_command` on what the server had not archived when it lost the lead. Its successor

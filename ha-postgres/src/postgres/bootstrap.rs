@@ -6,11 +6,13 @@ use ha_engine::{Condition, Report};
 use postgres_protocol::escape::escape_identifier;
 
 use super::conf::{self, Plan};
+use super::context::Context;
 use super::data_dir::{RECOVERY_SIGNAL, STANDBY_SIGNAL};
 use super::error::{Error, Result};
 use super::files::{self, blocking};
+use super::pace::Pace;
 use super::program::Program;
-use super::server::{Context, Pace, Server};
+use super::server::Server;
 use super::settings::{Bootstrap, Login, Restore};
 use super::start::config_file_flag;
 

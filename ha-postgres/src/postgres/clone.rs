@@ -3,11 +3,13 @@
 use ha_engine::{Condition, Report, Source};
 
 use super::address::Address;
+use super::context::Context;
 use super::data_dir::{Contents, STANDBY_SIGNAL, Work};
 use super::error::{Error, Result};
 use super::files::{self, blocking};
+use super::pace::Pace;
 use super::program::kill_writers;
-use super::server::{Context, Pace, Server};
+use super::server::Server;
 use super::settings::Script;
 
 impl Server {

@@ -1,16 +1,18 @@
 //! The configuration files, which are generated from the settings and the server's present job.
 
 use std::path::Path;
+use std::time::Duration;
 
 use ha_engine::{Source, SyncMode};
 use tokio::time::Instant;
 
 use super::address::Address;
+use super::context::Context;
 use super::error::{Error, Result};
 use super::files::{self, blocking};
 use super::names::{application_name, slot_name};
 use super::run::{Enforcement, Run};
-use super::server::{Context, Server};
+use super::server::Server;
 use super::settings::parameters::Parameters;
 use super::sync_setting::NOBODY;
 
@@ -41,6 +43,9 @@ pub const PASSWORDS_ONLY: [&str; 4] = [
     "host replication all all scram-sha-256",
 ];
 
+/// The head start that streaming has over the archive.
+const HURRY: Duration = Duration::from_secs(1);
+
 /// What the server is to do.
 #[derive(Clone, Default, PartialEq)]
 pub struct Plan {
@@ -49,8 +54,8 @@ pub struct Plan {
     pub sync: String,
     /// Parameters that win over the user's, for one job.
     pub overrides: Parameters,
-    /// `restore_command` is left out until then.
-    pub archive_from: Option<Instant>,
+    /// Until then a standby does without what delays its streaming, as commits may be waiting for it.
+    pub hurry_until: Option<Instant>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -73,6 +78,10 @@ impl Plan {
         Self { role, sync: sync.into(), ..Self::default() }
     }
 
+    pub fn hurried(self) -> Self {
+        Self { hurry_until: Some(Instant::now() + HURRY), ..self }
+    }
+
     pub fn is_cut_off(&self) -> bool {
         matches!(self.role, Role::Detached | Role::Promoting)
     }
@@ -89,9 +98,14 @@ impl Plan {
         }
         set("recovery_target_timeline", "latest");
         set("synchronous_standby_names", &self.sync);
-        let streams_first = matches!(self.role, Role::Following(_)) && self.archive_from.is_some();
-        if self.is_cut_off() || streams_first {
+        let hurries = matches!(self.role, Role::Following(_)) && self.hurry_until.is_some();
+        if self.is_cut_off() || hurries {
+            // PostgreSQL would run it six times to change timelines.
             set("restore_command", "");
+        }
+        if hurries {
+            // Or it would write and flush a whole segment of zeros for the new timeline.
+            set("wal_init_zero", "off");
         }
         if let Role::Following(upstream) = &self.role {
             let more = [

@@ -31,6 +31,13 @@ pub enum Contents {
     Foreign,
 }
 
+/// What left a `backup_label`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Label {
+    Copy,
+    Rewind,
+}
+
 #[derive(Clone)]
 pub struct DataDir {
     pub path: PathBuf,
@@ -113,9 +120,11 @@ impl DataDir {
             .try_for_each(|name| files::remove(&self.path.join(name)))
     }
 
-    /// It is a copy, or has been rewound, and its recovery has not begun.
-    pub fn is_backup(&self) -> Result<bool> {
-        self.has("backup_label")
+    /// There is none once its recovery has begun.
+    pub fn backup_label(&self) -> Result<Option<Label>> {
+        let text = files::read(&self.path.join("backup_label"))?;
+        let is_rewind = |text| String::from_utf8_lossy(text).contains("BACKUP METHOD: pg_rewind");
+        Ok(text.as_deref().map(|text| if is_rewind(text) { Label::Rewind } else { Label::Copy }))
     }
 
     pub fn major_version(&self) -> Result<u32> {

@@ -12,12 +12,14 @@ use tokio::time::{sleep, timeout};
 
 use super::conf::Role;
 use super::connection::knock;
+use super::context::Context;
 use super::error::{At, Result};
 use super::files::blocking;
+use super::look::Look;
 use super::names::application_name;
-use super::observation::Look;
+use super::pace::Pace;
 use super::run::{Line, Run, State};
-use super::server::{Context, Pace, Server};
+use super::server::Server;
 
 /// Backups and `pg_rewind` skip this prefix.
 const SCRATCH: &str = "pgsql_tmp.disk-check";

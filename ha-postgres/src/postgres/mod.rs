@@ -6,6 +6,7 @@ mod bootstrap;
 mod clone;
 mod conf;
 mod connection;
+mod context;
 mod control;
 mod data_dir;
 mod details;
@@ -13,8 +14,10 @@ mod error;
 mod files;
 mod health;
 mod hooks;
+mod look;
 mod names;
 mod observation;
+mod pace;
 #[cfg(test)]
 mod parser_tests;
 mod postmaster;

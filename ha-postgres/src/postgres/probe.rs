@@ -12,8 +12,8 @@ use super::control::{self, Control, State};
 use super::data_dir::{Contents, STANDBY_SIGNAL};
 use super::error::{Error, Result};
 use super::files;
+use super::look::Look;
 use super::names::application_name;
-use super::observation::Look;
 use super::postmaster::PidFile;
 use super::run::{Enforcement, Line, Run};
 use super::server::Server;
@@ -244,7 +244,7 @@ impl Server {
         self.on_disk(move || {
             let (data, wal) = (context.data(), context.wal());
             // A base backup has the control file of a primary in production.
-            let was_primary = control.state != State::Recovery && !data.is_backup()?;
+            let was_primary = control.state != State::Recovery && data.backup_label()?.is_none();
             let mut lineage = wal.latest()?;
             let is_clean = was_primary && control.state == State::ShutDown;
             if is_clean || control.timeline > lineage.timeline {

@@ -8,8 +8,9 @@ use rustix::process::Signal;
 use super::conf::{Plan, Role};
 use super::error::{Error, Result};
 use super::files::blocking;
+use super::pace::Pace;
 use super::run::{Enforcement, Line, Run};
-use super::server::{Pace, Server};
+use super::server::Server;
 
 /// Each skipped number costs a file.
 const MOST_SKIPPED: u32 = 1000;

@@ -9,11 +9,13 @@ use super::archive::{archive_backlog, set_aside};
 use super::bootstrap::single_user;
 use super::conf::{Plan, Role};
 use super::connection::Connection;
+use super::context::Context;
 use super::control::{Control, State};
 use super::data_dir::{STANDBY_SIGNAL, Work};
 use super::error::{Error, Result};
 use super::files::blocking;
-use super::server::{Context, Pace, Server};
+use super::pace::Pace;
+use super::server::Server;
 use super::start::config_file_flag;
 use super::wal::{Lineage, history_name};
 

@@ -2,79 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
 
 use ha_engine::records::{Member, MemberState};
-use ha_engine::{Config, Fields, Name, Report, Settings, Status, SyncMode};
+use ha_engine::{Config, Fields, Name, Report, Settings, Status};
 use ha_runtime::guard::Guard;
-use serde_json::Value;
 use tokio::sync::{Notify, Semaphore, oneshot};
 
+use super::context::Context;
 use super::control::Control;
-use super::data_dir::DataDir;
-use super::error::{Error, Result};
 use super::files::blocking;
-use super::program::Program;
 use super::run::Run;
-use super::settings::{Options, PostgresSettings, SettingError, SlotPolicy, parameters};
+use super::settings::{PostgresSettings, parameters};
 use super::slots::Retention;
 use super::vetting::Vetted;
-use super::wal::WalDir;
 
 /// How many threads a hung disk can take from probes and checks.
 const DISK_THREADS: usize = 4;
-
-/// The local settings and the cluster's, together.
-pub struct Context {
-    pub settings: PostgresSettings,
-    pub config: Arc<Config>,
-    pub options: Options,
-    pub slots: SlotPolicy,
-    /// How often an operator has asked for a reload.
-    pub reloads: u64,
-}
-
-impl Context {
-    fn new(
-        settings: PostgresSettings,
-        config: Arc<Config>,
-        reloads: u64,
-    ) -> Result<Self, SettingError> {
-        let dynamic = config.document().get("postgresql").unwrap_or(&Value::Null);
-        let options = Options::merge(dynamic, &settings.section.0)?;
-        Ok(Self {
-            slots: SlotPolicy::parse(config.document())?,
-            settings,
-            config,
-            options,
-            reloads,
-        })
-    }
-
-    pub fn tool(&self, name: &str) -> Program {
-        Program::tool(self.options.program(name), self.settings.owner)
-    }
-
-    pub fn script(&self, name: &str, words: &[String]) -> Program {
-        Program::script(name, words, self.settings.owner)
-    }
-
-    pub fn data(&self) -> DataDir {
-        DataDir::of(&self.settings)
-    }
-
-    pub fn wal(&self) -> WalDir {
-        WalDir::of(&self.settings.data_dir)
-    }
-
-    pub fn mode(&self) -> SyncMode {
-        self.config.settings().synchronous_mode
-    }
-
-    pub fn ttl(&self) -> Duration {
-        self.config.settings().ttl.duration()
-    }
-}
 
 pub struct Memory {
     pub context: Arc<Context>,
@@ -232,33 +175,5 @@ fn warn_of_cluster_wide_parameters(settings: &PostgresSettings) {
         tracing::warn!(
             "ignoring the local postgresql.parameters.{name}: set it in the cluster's config"
         );
-    }
-}
-
-/// Paces a wait for something that PostgreSQL gives no event for: closely at first, when it usually
-/// happens, and ever less often after that.
-pub struct Pace(Instant);
-
-impl Pace {
-    pub fn new() -> Self {
-        Self(Instant::now())
-    }
-
-    pub fn elapsed(&self) -> Duration {
-        self.0.elapsed()
-    }
-
-    pub async fn pause(&self) {
-        let pause =
-            (self.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(250));
-        tokio::time::sleep(pause).await;
-    }
-
-    pub async fn pause_within(&self, limit: Duration, what: &'static str) -> Result<()> {
-        if self.elapsed() > limit {
-            return Err(Error::TimedOut(what));
-        }
-        self.pause().await;
-        Ok(())
     }
 }

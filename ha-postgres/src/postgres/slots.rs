@@ -9,11 +9,13 @@ use ha_engine::records::{ReplicationState, value_of};
 use ha_engine::{Fields, Position, SyncRule};
 use serde_json::{Value, json};
 
+use super::context::Context;
 use super::error::Result;
+use super::look::Look;
 use super::names::slot_name;
-use super::observation::{Look, Slot};
+use super::observation::Slot;
 use super::run::{Line, Run};
-use super::server::{Context, Server};
+use super::server::Server;
 use super::wal::format_lsn;
 
 const CREATE: &str = "SELECT pg_create_physical_replication_slot($1, true)";

@@ -5,20 +5,16 @@ use std::time::Duration;
 
 use ha_engine::{Source, Timeline};
 use rustix::process::Signal;
-use tokio::time::Instant;
 
 use super::address::Address;
 use super::conf::{Plan, Role};
 use super::data_dir::STANDBY_SIGNAL;
 use super::error::{Error, Result};
 use super::files::blocking;
-use super::observation::Look;
+use super::look::Look;
+use super::pace::Pace;
 use super::run::{Line, Run};
-use super::server::{Pace, Server};
-
-/// The new upstream's head start over the archive. PostgreSQL would otherwise run `restore_command`
-/// six times to change timelines, while the new primary's commits wait for this standby.
-const STREAMING_FIRST: Duration = Duration::from_secs(1);
+use super::server::Server;
 
 impl Server {
     pub async fn follow(&self, upstream: &Source) -> Result<()> {
@@ -30,9 +26,9 @@ impl Server {
         if !self.unreached_timelines(own).await?.is_empty() {
             self.restart_standby(wanted, own).await?;
         } else {
-            let is_archived = look.is_some() && context.options.restore_command().is_some();
-            let archive_from = is_archived.then(|| Instant::now() + STREAMING_FIRST);
-            self.reconfigure(&run, |plan| *plan = Plan { archive_from, ..wanted }).await?;
+            // Nothing would end the hurry of one that is not open, and needs the archive to open.
+            let wanted = if look.is_some() { wanted.hurried() } else { wanted };
+            self.reconfigure(&run, |plan| *plan = wanted).await?;
             self.upkeep.notify_one();
             // While replay is held up, the reload does not end the old receiver.
             if let Some(standby) = look.as_ref().and_then(|look| look.standby())

@@ -8,13 +8,15 @@ use ha_engine::{Condition, Source, SyncRule, Timeline};
 use ha_runtime::guard::ServiceCommand;
 
 use super::conf::{self, Plan, Role};
-use super::data_dir::{RECOVERY_SIGNAL, STANDBY_SIGNAL};
+use super::context::Context;
+use super::data_dir::{Label, RECOVERY_SIGNAL, STANDBY_SIGNAL};
 use super::error::{Error, Result};
 use super::files::{self, Owner, blocking};
+use super::pace::Pace;
 use super::postmaster::Phase;
 use super::program::private_variables;
 use super::run::{Enforcement, Line, Run, State};
-use super::server::{Context, Pace, Server};
+use super::server::Server;
 use super::settings::parameters::{self, Parameters};
 
 const OLDEST_RELEASE: u32 = 14;
@@ -27,14 +29,22 @@ impl Server {
         let was_primary = self.was_primary().await?;
         let context = self.context();
         let data = context.data();
-        let needs_archive = self.lives_on_archive() || blocking(move || data.is_backup()).await?;
+        let label = blocking(move || data.backup_label()).await?;
+        let needs_archive = self.lives_on_archive() || label.is_some();
         let role = match upstream {
             Some(upstream) => Role::Following(upstream.clone()),
             None if needs_archive && context.options.restore_command().is_some() => Role::Restoring,
             None => Role::Detached,
         };
-        let run = self.launch_standby(Plan::standby(role, context.mode()), None).await?;
+        let plan = Plan::standby(role, context.mode());
+        // A copy may be old, and have most of its log in the archive.
+        let hurries = upstream.is_some() && label != Some(Label::Copy);
+        let run = self.launch_standby(if hurries { plan.hurried() } else { plan }, None).await?;
         match self.await_ready(&run, RECOVERY_BEGUN).await {
+            // It may need the archive to open.
+            Err(Error::TimedOut(_)) if hurries => {
+                self.reconfigure(&run, |plan| plan.hurry_until = None).await?;
+            }
             Ok(()) | Err(Error::TimedOut(_)) => {}
             Err(error) => return Err(error),
         }

@@ -11,8 +11,9 @@ use super::conf::Role;
 use super::control::{self, State};
 use super::error::{Error, Result};
 use super::files;
+use super::pace::Pace;
 use super::run::Run;
-use super::server::{Pace, Server};
+use super::server::Server;
 
 /// How long processes get to obey an immediate shutdown before they are killed.
 const QUIT_GRACE: Duration = Duration::from_millis(200);

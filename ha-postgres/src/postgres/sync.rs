@@ -6,8 +6,9 @@ use super::conf::Role;
 use super::connection::Connection;
 use super::error::{Error, Result};
 use super::names::application_name;
+use super::pace::Pace;
 use super::run::{Enforcement, Line, Run};
-use super::server::{Pace, Server};
+use super::server::Server;
 use super::sync_setting::{self, NOBODY};
 
 /// A commit that changes no table, and waits for standbys like any other.

@@ -9,11 +9,12 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use super::conf::{Plan, Role};
+use super::context::Context;
 use super::error::{Error, Result};
 use super::files::blocking;
-use super::observation::Look;
+use super::look::Look;
 use super::run::{Enforcement, Line, Run};
-use super::server::{Context, Server};
+use super::server::Server;
 use super::settings::SAVED_CONFIG;
 
 /// Lets the first commits and the standbys' reconnections have the disk first.
@@ -68,8 +69,8 @@ impl Server {
     }
 
     async fn await_chores(&self) {
-        let archive_from = self.known_run().and_then(|run| run.state().plan.as_ref()?.archive_from);
-        match archive_from.filter(|time| Instant::now() < *time) {
+        let hurry_until = self.known_run().and_then(|run| run.state().plan.as_ref()?.hurry_until);
+        match hurry_until.filter(|time| Instant::now() < *time) {
             Some(time) => drop(timeout_at(time, self.upkeep.notified()).await),
             None => self.upkeep.notified().await,
         }
@@ -163,8 +164,20 @@ impl Server {
             }
             role => role.clone(),
         };
-        let archive_from = plan.archive_from.filter(|time| Instant::now() < *time);
-        *plan = Plan { archive_from, ..Plan::standby(role, self.context().mode()) };
+        let hurry_until = plan.hurry_until.filter(|time| Instant::now() < *time);
+        *plan = Plan { hurry_until, ..Plan::standby(role, self.context().mode()) };
+        if hurry_until.is_none() && look.is_streaming() && self.archive_would_delay_handover() {
+            *plan = std::mem::take(plan).hurried();
+        }
+    }
+
+    /// A standby turns to `restore_command` as its primary stops, and cannot vote until that returns.
+    fn archive_would_delay_handover(&self) -> bool {
+        let is_requested = self.status().is_some_and(|status| {
+            let request = status.cluster.as_ref().and_then(|cluster| value_of(&cluster.failover));
+            request.is_some_and(|request| !request.is_empty() && request.scheduled_at.is_none())
+        });
+        is_requested && self.context().options.restore_command().is_some()
     }
 
     async fn pending_restart(&self, run: &Run) -> Result<Fields> {

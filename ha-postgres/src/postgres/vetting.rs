@@ -1,9 +1,9 @@
 //! Keeps out of the files any parameter with which PostgreSQL would refuse to start.
 
 use super::conf;
+use super::context::Context;
 use super::error::{Error, Result};
 use super::files::{self, blocking};
-use super::server::Context;
 use super::settings::parameters::{self, Parameters};
 
 /// The parameters that were last asked for, and what could be used of them.

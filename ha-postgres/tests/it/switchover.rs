@@ -2,8 +2,10 @@
 
 use std::time::Instant;
 
+use anyhow::ensure;
 use serde_json::{Value, json};
 use testkit::postgres::{Cluster, Writers};
+use testkit::{PATIENCE, wait_until};
 
 use crate::support::{judge, quick, report};
 
@@ -45,4 +47,22 @@ fn with_two_members() {
 #[ignore = "needs PostgreSQL and etcd"]
 fn with_three_members() {
     switch_over_in_each_mode(3);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and etcd"]
+fn what_standbys_do_without_meanwhile_comes_back() {
+    let archive = json!({"postgresql": {"recovery_conf": {"restore_command": "false"}}});
+    let cluster = Cluster::start(quick().settings(archive)).unwrap();
+    switch_over(&cluster, &Writers::start(&cluster).unwrap(), &json!("quorum"), 2);
+    for standby in cluster.others(cluster.wait_healthy().unwrap()) {
+        let settings =
+            "SELECT current_setting('restore_command') || current_setting('wal_init_zero')";
+        let are_usual = || {
+            let shown = cluster.members[standby].sql(settings)?;
+            ensure!(shown == "falseon", "they are {shown}");
+            Ok(())
+        };
+        wait_until("the usual settings", PATIENCE, are_usual).unwrap();
+    }
 }
