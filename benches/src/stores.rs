@@ -55,13 +55,3 @@ impl Client {
         Self { lock: Arc::new(lock), cluster: Arc::new(cluster) }
     }
 }
-
-/// The index of the server that leads the others. For Kubernetes, in its etcd.
-pub fn leading_server(store: &Store) -> Result<usize> {
-    match store {
-        Store::Etcd(servers) => servers.leader(),
-        Store::Consul(servers) => servers.leader(),
-        Store::ZooKeeper(servers) => servers.leader(),
-        Store::Kubernetes { server, .. } => server.etcd.leader(),
-    }
-}

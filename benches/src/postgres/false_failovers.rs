@@ -12,7 +12,7 @@ use testkit::{Host, Launch, PATIENCE, wait_until};
 
 use super::bed::{Bed, Spec, Timing};
 use crate::harness::{Options, Pace, Plan, Recorder, Row, Side, Unit};
-use crate::stores::{Client, STORES, leading_server};
+use crate::stores::{Client, STORES};
 use crate::{RUNTIME, block_on};
 
 const TTLS: [u64; 2] = [3, 10];
@@ -78,7 +78,7 @@ impl Subjects {
 
     fn lose_the_stores_leader(&mut self, freeze: bool) -> Result<()> {
         let store = &mut self.bed.cluster.store;
-        let leader = leading_server(store)?;
+        let leader = store.leader()?;
         if freeze {
             store.server(leader).freeze()?;
         } else {
