@@ -106,6 +106,8 @@ impl Task {
                 }
             }
             let stuck_at = self.stuck_at(quiet_since, !waiting.is_empty());
+            let ping_at =
+                if stuck_at < Mono::NEVER { Mono::NEVER } else { self.ping_at(quiet_since) };
             tokio::select! {
                 biased;
                 report = link.receive() => {
@@ -120,6 +122,7 @@ impl Task {
                     tracing::error!("the guard is stuck; killing it");
                     guard.take().map(|guard| procfs::signal(guard, rustix::process::Signal::KILL));
                 }
+                () = clock::sleep_until(ping_at), if ping_at < Mono::NEVER => next = Some(self.ping()),
                 call = self.session.calls.recv() => match call {
                     Some(call) => next = Some(call),
                     None => return Ok(()),
@@ -139,6 +142,21 @@ impl Task {
             lease.fence_at().max(quiet_since) + (lease.kill_at() - lease.fence_at()) / 2
         });
         fence_missed.min(if awaited { quiet_since + SLUGGISH } else { Mono::NEVER })
+    }
+
+    /// When to ask a guard that should have killed an adopted service by now for a sign of life.
+    /// Silence alone proves nothing, since a process on a hung disk can take long to die.
+    fn ping_at(&self, quiet_since: Mono) -> Mono {
+        let adopted = self.status().service.is_some_and(|service| service.adopted);
+        let stopping = self.stopping.filter(|_| adopted);
+        stopping.map_or(Mono::NEVER, |(_, kill_at)| kill_at.max(quiet_since) + SLUGGISH)
+    }
+
+    /// A request that changes nothing.
+    fn ping(&self) -> Call {
+        let nonce = self.session.state.borrow().0;
+        let request = Request::Hello { nonce, stop_signal: self.config.stop_signal };
+        Call { request, stdio: Default::default(), reply: oneshot::channel().0 }
     }
 
     fn note_stop(&mut self, signal: Signal, kill_at: Mono) {

@@ -120,7 +120,6 @@ async fn a_stop_outlives_a_frozen_guard() {
         // Requests are answered in order, so the stop has been accepted by then.
         guard.disarm().await.unwrap();
         send(guard.status().guard_pid.unwrap(), Signal::STOP);
-        guard.disarm().await.unwrap();
     };
     let stop = guard.stop(ha_runtime::guard::Signal::Term, Duration::from_secs(3));
     let (stopped, ()) = tokio::join!(tokio::time::timeout(testkit::PATIENCE, stop), freeze);
