@@ -99,3 +99,16 @@ fn a_bad_change_is_refused_and_the_last_good_one_outlives_the_agent() {
     };
     wait_until("the last good record to be stored again", PATIENCE, restored).unwrap();
 }
+
+#[test]
+#[ignore = "needs etcd and PostgreSQL"]
+fn a_standby_that_starts_on_a_bad_record_streams() {
+    let mut cluster = Cluster::start(options().members(2)).unwrap();
+    let at = cluster.primary().unwrap();
+    assert!(cluster.members[1 - at].process().terminate().unwrap().success());
+    edit(&mut cluster.store, json!({"ttl": "soon"}));
+    cluster.members[1 - at].start().unwrap();
+    wait_for_log(&cluster.members[1 - at], "the record config is malformed");
+    cluster.members[at].sql("CREATE TABLE t AS SELECT 1").unwrap();
+    wait_for_answer(&cluster.members[1 - at], "SELECT count(*) FROM t", "1");
+}
