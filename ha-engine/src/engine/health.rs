@@ -12,6 +12,8 @@ pub(super) struct Health {
     crashes: Vec<Mono>,
     starting_since: Option<Mono>,
     start_failure: Option<Arc<str>>,
+    /// The last look was during an operator's restart, which may have ended since.
+    seen_restarting: bool,
 }
 
 impl Health {
@@ -24,6 +26,9 @@ impl Health {
         let now = cx.now();
         if let Some((Action::StartPrimary { .. }, Err(cause))) = cx.service.finished() {
             self.start_failure = Some(cause.clone());
+        }
+        if condition.is_some() {
+            self.seen_restarting = cx.orders.restart.is_some();
         }
         match condition {
             Some(Condition::Primary) => (self.starting_since, self.start_failure) = (None, None),
@@ -40,7 +45,7 @@ impl Health {
 
     /// Why the primary should give way, if a standby can take over.
     pub fn ailment(&self, cx: &mut MemberContext) -> Option<Ailment> {
-        let ordered = cx.orders.restart.is_some();
+        let ordered = self.seen_restarting || cx.orders.restart.is_some();
         if let Some(cause) = cx.service.unresponsive(&mut cx.out) {
             return Some(Ailment::Unresponsive(cause));
         }

@@ -75,6 +75,17 @@ fn with_no_start_timeout_a_crashed_primary_gives_way_at_once() -> Script {
 }
 
 #[test]
+fn with_no_start_timeout_a_restart_is_not_taken_for_a_crash() -> Script {
+    let mut sim =
+        formed(Blueprint::new(3).with_settings(|s| s.primary_start_timeout = Duration::ZERO))?;
+    // The standbys then answer before the probe that finds the primary running again.
+    sim.inject(A, Fault::Busy(20));
+    assert!(sim.operate(Operation::Restart(A)));
+    sim.run_until("the restart", 1.0, |sim| sim.command_result(A) == Some(&Ok(())))?;
+    sim.keep_primary(A, 2.0)
+}
+
+#[test]
 fn a_primary_that_starts_too_slowly_gives_way() -> Script {
     let mut sim = formed(
         Blueprint::new(3).with_settings(|s| s.primary_start_timeout = s.ttl.duration() * 2),
