@@ -76,7 +76,9 @@ impl Handover {
             }
             if !is_void(cx, &request) {
                 cx.out.due(due);
-                cx.request()?;
+                let candidate = cx.request()?.candidate.clone();
+                // The primary serves meanwhile, so the wait costs nothing.
+                cx.peers.give_another_chance(candidate.as_ref());
                 match self.seek_successor(cx, Election::Handover)? {
                     Ok(successor) => {
                         cx.refused_request = None;

@@ -27,6 +27,8 @@ pub(super) struct Peer {
     missing_since: Option<Mono>,
     poll: Option<Id>,
     heard: Option<Heard>,
+    /// It gave no answer when last asked, and nothing suggests that it would now.
+    written_off: bool,
     /// Its last failsafe promise, counted from when we asked.
     pub promise: Option<Lease>,
     promise_call: Option<Id>,
@@ -97,7 +99,8 @@ impl Peer {
                 heard.standing.as_ref().map_or(Evidence::Unreachable, Evidence::Answered)
             }
             // Nobody waits a second time for a host that drops packets.
-            _ if self.api_url.is_none() || self.lately(out) == Some(None) => Evidence::Unreachable,
+            _ if self.written_off && self.lately(out).is_some() => Evidence::Unreachable,
+            _ if self.api_url.is_none() => Evidence::Unreachable,
             _ => Evidence::Pending {
                 failover_priority: self.member.as_ref().map_or(1, |it| it.tags.failover_priority),
             },
@@ -133,10 +136,12 @@ impl Peers {
         self.known.retain(|name, peer| {
             let listed_url = failsafe.and_then(|record| record.get(name));
             if let Some(Ok(member)) = cluster.members.get(name) {
-                changed |= peer.member.as_ref().is_none_or(|old| {
+                let is_news = peer.member.as_ref().is_none_or(|old| {
                     (&old.state, &old.replication_state, &old.tags)
                         != (&member.state, &member.replication_state, &member.tags)
                 });
+                changed |= is_news;
+                peer.written_off &= !is_news;
                 peer.api_url.clone_from(&member.api_url);
                 (peer.member, peer.missing_since) = (Some(member.clone()), None);
                 return true;
@@ -193,6 +198,12 @@ impl Peers {
         }
     }
 
+    /// Waits for the next answer of `name`, or of everyone, even after a silence.
+    pub fn give_another_chance(&mut self, name: Option<&Name>) {
+        let chosen = self.known.iter_mut().filter(|(its, _)| name.is_none_or(|name| name == *its));
+        chosen.for_each(|(_, peer)| peer.written_off = false);
+    }
+
     /// Promises are made to one reign: a release in between makes them void.
     pub fn forget_promises(&mut self) {
         for peer in self.known.values_mut() {
@@ -215,6 +226,7 @@ impl Peers {
                 Some(Answer::Standing(standing)) => Some(standing),
                 _ => None,
             };
+            peer.written_off = standing.is_none();
             peer.heard = Some(Heard { asked_at, vote_in: vote_in(&question), standing });
         }
     }

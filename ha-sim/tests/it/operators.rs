@@ -188,3 +188,15 @@ fn only_a_standby_can_be_reinitialized() -> Script {
     assert_eq!(sim.count_of("action: Clone"), 2);
     sim.settle()
 }
+
+#[test]
+fn a_switchover_asks_a_candidate_again_that_was_silent_a_moment_ago() -> Script {
+    let mut sim = formed(Blueprint::new(3))?;
+    sim.inject(B, Fault::ApiCut);
+    sim.operate(switchover_to(B));
+    sim.keep_primary(A, 0.3)?;
+    assert_eq!(sim.status(A).unwrap().refused_request, Some(Reason::Unreachable));
+    sim.heal(B, Fault::ApiCut);
+    sim.operate(switchover_to(B));
+    sim.await_primary(B, 0.1)
+}

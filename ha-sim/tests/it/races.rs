@@ -93,3 +93,18 @@ fn a_member_whose_promotion_may_be_under_way_gives_no_final_vote() -> Script {
     })?;
     sim.settle()
 }
+
+#[test]
+fn a_member_that_was_silent_and_has_announced_itself_since_is_waited_for() -> Script {
+    let preferred = asynchronous(3).with_tags(A, |tags| tags.failover_priority = 2);
+    let mut sim = formed(preferred)?;
+    sim.inject(A, Fault::PowerOff);
+    let second = sim.await_successor(A, 1.5)?;
+    sim.heal(A, Fault::PowerOff);
+    sim.run_until("A to stream", 0.5, |sim| sim.streams_from(A) == Some(second))?;
+    sim.run_for(0.05)?;
+    sim.inject(A, Fault::StoreSlow(3));
+    sim.inject(second, Fault::Leaves);
+    assert_eq!(sim.await_successor(second, 0.5)?, A);
+    Ok(())
+}
