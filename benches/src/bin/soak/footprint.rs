@@ -9,7 +9,7 @@ use testkit::postgres::Member;
 use testkit::{PATIENCE, wait_until};
 
 /// How far a floor may rise. Roles differ, and allocators warm up.
-const ALLOWED: Footprint = Footprint { heap_kib: 3 * 1024, descriptors: 8 };
+const ALLOWED: Footprint = Footprint { heap_kib: 1536, descriptors: 8 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Footprint {
@@ -48,11 +48,13 @@ impl Display for Footprint {
     }
 }
 
-/// The floors of the first and of the last third of a life. A leak raises the floor, and a
-/// passing peak does not.
+/// The floors of the first two thirds of a life, and of the last. A leak raises the floor, and a
+/// passing peak does not. The heap counts only from the second, as the allocator's caches fill first.
 fn floors(samples: &[Footprint]) -> Option<(Footprint, Footprint)> {
     let third = samples.len() / 3;
-    Footprint::floor(&samples[..third]).zip(Footprint::floor(&samples[samples.len() - third..]))
+    let (early, late) = samples.split_at(samples.len() - third);
+    let heap_kib = Footprint::floor(&early[third..])?.heap_kib;
+    Some((Footprint { heap_kib, ..Footprint::floor(early)? }, Footprint::floor(late)?))
 }
 
 /// The samples of each process, by its role, member and id.
@@ -91,7 +93,7 @@ impl Footprints {
         let agents = self.0.iter().filter(|((role, ..), _)| *role == "agent");
         let life = agents.map(|(_, life)| life.as_slice()).max_by_key(|life| life.len());
         match floors(life.unwrap_or_default()) {
-            Some((first, last)) => format!("{first} at first, {last} at last"),
+            Some((first, last)) => format!("{first} once warm, {last} at last"),
             None => "too few samples".into(),
         }
     }
@@ -101,15 +103,22 @@ impl Footprints {
 mod tests {
     use super::*;
 
-    fn check(descriptors: impl Fn(usize) -> usize) -> Result<()> {
-        let life = (0..30).map(|n| Footprint { heap_kib: 2000, descriptors: descriptors(n) });
+    fn check(heap_kib: fn(usize) -> usize, descriptors: fn(usize) -> usize) -> Result<()> {
+        let life =
+            (0..30).map(|n| Footprint { heap_kib: heap_kib(n), descriptors: descriptors(n) });
         let (first, last) = floors(&life.collect::<Vec<_>>()).unwrap();
         first.admits(last)
     }
 
     #[test]
     fn a_steady_rise_is_a_leak_and_a_peak_is_not() {
-        assert!(check(|n| 20 + n / 2).unwrap_err().to_string().contains("grew"));
-        check(|n| if n == 29 { 200 } else { 20 }).unwrap();
+        assert!(check(|_| 2000, |n| 20 + n / 2).unwrap_err().to_string().contains("grew"));
+        check(|_| 2000, |n| if n == 29 { 200 } else { 20 }).unwrap();
+    }
+
+    #[test]
+    fn a_heap_may_warm_up_but_not_go_on_growing() {
+        check(|n| 2000 + 400 * n.min(9), |_| 20).unwrap();
+        check(|n| 2000 + 200 * n, |_| 20).unwrap_err();
     }
 }
