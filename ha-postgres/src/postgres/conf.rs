@@ -100,11 +100,11 @@ impl Plan {
         set("synchronous_standby_names", &self.sync);
         let hurries = matches!(self.role, Role::Following(_)) && self.hurry_until.is_some();
         if self.is_cut_off() || hurries {
-            // PostgreSQL would run it six times to change timelines.
+            // A change of timelines would run it six times, and a seal allows no more log.
             set("restore_command", "");
         }
         if hurries {
-            // Or it would write and flush a whole segment of zeros for the new timeline.
+            // The new timeline would begin with writing and flushing a whole segment of zeros.
             set("wal_init_zero", "off");
         }
         if let Role::Following(upstream) = &self.role {
