@@ -36,6 +36,7 @@ mod lease;
 pub mod machine;
 mod records;
 mod time;
+mod timing;
 mod version;
 
 pub use error::{StoreError, WriteError};

@@ -11,6 +11,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::timing;
+
 /// A reading of one machine's monotonic clock. Arithmetic on it saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mono(u64);
@@ -91,12 +93,17 @@ impl Ttl {
 
     /// The time between a holder's renewals.
     pub const fn renew_interval(self) -> Duration {
-        self.percent(25)
+        self.percent(timing::RENEWAL)
+    }
+
+    /// How long a renewal gives the right to lead, from when it was sent.
+    pub const fn term(self) -> Duration {
+        self.percent(timing::STOP)
     }
 
     /// The time that one call gets. Three fit between a due renewal and [`Lease::stop_at`].
     pub const fn call_timeout(self) -> Duration {
-        self.percent(16)
+        self.percent(timing::CALL)
     }
 }
 
@@ -150,22 +157,22 @@ pub struct Lease {
 impl Lease {
     /// The term ends, and the leader's work is told to stop.
     pub fn stop_at(self) -> Mono {
-        self.renewed_at + self.ttl.percent(75)
+        self.renewed_at + self.ttl.term()
     }
 
     /// A guard stops a service that its agent has not stopped.
     pub fn fence_at(self) -> Mono {
-        self.renewed_at + self.ttl.percent(82)
+        self.renewed_at + self.ttl.percent(timing::FENCE)
     }
 
     /// Work that is still running is dropped or killed.
     pub fn kill_at(self) -> Mono {
-        self.renewed_at + self.ttl.percent(88)
+        self.renewed_at + self.ttl.percent(timing::KILL)
     }
 
     /// The kernel kills a guard that has not done its job.
     pub fn backstop_at(self) -> Mono {
-        self.renewed_at + self.ttl.percent(91)
+        self.renewed_at + self.ttl.percent(timing::BACKSTOP)
     }
 
     /// The earliest that a successor takes over, on a clock that runs at the same rate.

@@ -15,6 +15,7 @@ pub mod spelling;
 mod status;
 mod sync_set;
 mod tags;
+mod timing;
 
 pub use activity::{Activity, Ailment, Demotion, Obstacle};
 pub use engine::Engine;

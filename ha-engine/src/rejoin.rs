@@ -1,6 +1,6 @@
 //! Whether a member's log is a prefix of the leader's.
 
-use dcs_core::bugs;
+use dcs_core::bug;
 
 use crate::{Fork, Position, Timeline};
 
@@ -63,8 +63,8 @@ pub fn rejoin(member: Lineage<'_>, position: Option<Position>, leader: Lineage<'
         forgotten(own.ended) || (left_at(own.ended) == Some(own) && child == member.timeline)
     });
 
+    bug!("never-rewind", return Rejoin::Follow);
     match (left_at(member.timeline), position) {
-        _ if bugs::active("never-rewind") => Rejoin::Follow,
         _ if !same_origin => Rejoin::Rewind(Divergence::OtherBranch(member.timeline)),
         _ if member.timeline == leader.timeline => Rejoin::Follow,
         (Some(fork), Some(end)) if end > fork.at => Rejoin::Rewind(Divergence::PastFork(*fork)),

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use dcs_core::bugs;
+use dcs_core::bug;
 
 use crate::{Name, Position, Settings, SyncMode, SyncRule};
 
@@ -56,9 +56,7 @@ impl Cover {
         voters: &BTreeSet<Name>,
         caught_up: &impl Fn(&Name) -> bool,
     ) -> usize {
-        if bugs::active("voter-recorded-before-catching-up") {
-            return 0;
-        }
+        bug!("voter-recorded-before-catching-up", return 0);
         let by_promise = self.quorum.saturating_add(voters.difference(&self.voters).count());
         by_promise.min(voters.iter().filter(|name| !caught_up(name)).count())
     }
@@ -92,9 +90,12 @@ impl Cover {
         mode: SyncMode,
         caught_up: &impl Fn(&Name) -> bool,
     ) -> Step {
-        if live != target && bugs::active("rule-before-record") {
-            return Step::Enforce(target.clone());
-        }
+        bug!(
+            "rule-before-record",
+            if live != target {
+                return Step::Enforce(target.clone());
+            }
+        );
         if !self.allows(live) {
             // Someone else changed the rule, and commits may have passed by it.
             return Step::Record(Self::default());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Mono, Ttl};
+use crate::{Mono, Ttl, timing};
 
 /// When the next attempt may be made: at once after one failure, then ever later, up to `ttl`/10.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,7 +15,7 @@ impl Backoff {
     /// Notes a failure.
     pub fn fail(&mut self, now: Mono, ttl: Ttl) {
         let pause = Duration::from_millis(5) * ((1 << self.failures.min(16)) - 1);
-        self.ready_at = now + pause.min(ttl.percent(10));
+        self.ready_at = now + pause.min(ttl.percent(timing::LONGEST_BACKOFF));
         self.failures = self.failures.saturating_add(1);
     }
 

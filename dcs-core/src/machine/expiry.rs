@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{LeaderKey, LeaseRecord, Mono, Observation, Ttl, bugs};
+use crate::{LeaderKey, LeaseRecord, Mono, Observation, Ttl, bug, timing};
 
 /// A kept-alive lock's countdown is read in whole seconds, so its ticks are found by polling.
 const COUNTDOWN_POLL: Duration = Duration::from_millis(80);
@@ -20,22 +20,18 @@ pub(super) struct Expiry {
 
 impl Expiry {
     /// Takes in `seen`, which was *received* at `now`: no renewal that it shows can be later.
-    pub(super) fn observe(
-        &mut self,
-        now: Mono,
-        before: Option<&Observation>,
-        seen: &Observation,
-        own_ttl: Ttl,
-    ) {
+    pub(super) fn observe(&mut self, now: Mono, before: Option<&Observation>, seen: &Observation) {
         let record_before = before.and_then(|before| before.record.as_ref());
         self.record = match &seen.record {
             Some(record) if !record.released => {
                 let known = if record_before == Some(record) { self.record } else { Mono::NEVER };
-                let ttl = if bugs::active("own-ttl-for-expiry") { own_ttl } else { record.ttl };
+                // The holder goes by the `ttl` that it recorded, whatever ours is.
+                let ttl = record.ttl;
+                bug!("own-ttl-for-expiry", let ttl = ttl.min(Ttl::default()));
                 let quiet = quiet_by(now, ttl, &seen.key);
                 // A store restarts a countdown once. If it keeps restarting, the holder is there
                 // and has not noticed its own silence, as after a pause of its machine.
-                if quiet == Mono::NEVER && now >= known + ttl.percent(50) {
+                if quiet == Mono::NEVER && now >= known + ttl.percent(timing::PROVEN_IDLE) {
                     quiet
                 } else {
                     known.min(quiet)
@@ -52,7 +48,9 @@ impl Expiry {
             _ => Mono::ZERO,
         };
 
-        if let Some(before) = before.filter(|_| !bugs::active("missing-key-is-free")) {
+        bug!("missing-key-is-free", return);
+        // Deleting a lock does not stop its holder, who may have renewed it a moment before.
+        if let Some(before) = before {
             let record_ttl = record_before.filter(|_| seen.record.is_none()).map(|gone| gone.ttl);
             let foreign_ttl = match before.key {
                 LeaderKey::Foreign { ttl, .. } if seen.version.is_none() => ttl,
@@ -77,13 +75,18 @@ impl Expiry {
 
 /// The time by which a holder has stopped, unless it rewrites its record.
 fn quiet_by(now: Mono, ttl: Ttl, key: &LeaderKey) -> Mono {
+    bug!(
+        "missing-key-is-free",
+        if *key == LeaderKey::Absent {
+            return now;
+        }
+    );
     match *key {
         // After so long a silence the holder counts no keep-alive without also writing.
-        LeaderKey::KeptAlive { idle } if idle >= ttl.percent(50) => {
+        LeaderKey::KeptAlive { idle } if idle >= ttl.percent(timing::PROVEN_IDLE) => {
             now + ttl.duration().saturating_sub(idle)
         }
         LeaderKey::KeptAlive { .. } => Mono::NEVER,
-        LeaderKey::Absent if bugs::active("missing-key-is-free") => now,
         _ => now + ttl.duration(),
     }
 }

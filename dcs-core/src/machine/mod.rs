@@ -15,7 +15,7 @@ pub use protocol::{Call, CallId, Ending, Intent, LockState, Reply, Request, Tenu
 pub use watch::WatchHealth;
 
 use crate::{
-    Holder, LeaderKey, LeaseRecord, Mono, Observation, Renewal, StoreError, Token, Ttl, bugs,
+    Holder, LeaderKey, LeaseRecord, Mono, Observation, Renewal, StoreError, Token, Ttl, bug, timing,
 };
 use expiry::Expiry;
 
@@ -233,7 +233,7 @@ impl LockMachine {
     }
 
     fn is_fresh(&self, now: Mono) -> bool {
-        !self.reads.is_failing() && now < self.seen_at + self.ttl.percent(75)
+        !self.reads.is_failing() && now < self.seen_at + self.ttl.percent(timing::READ_LIFETIME)
     }
 
     /// The lease record, if it is ours, unreleased, and no other program has taken the key.
@@ -243,8 +243,8 @@ impl LockMachine {
     }
 
     fn is_me(&self, holder: &Holder) -> bool {
-        holder.name == self.holder.name
-            && (holder.nonce == self.holder.nonce || bugs::active("identity-by-name"))
+        bug!("identity-by-name", return holder.name == self.holder.name);
+        *holder == self.holder
     }
 
     fn adoptable(&self) -> bool {
@@ -347,6 +347,6 @@ impl LockMachine {
 /// Whether a keep-alive acknowledged at `now` counts. A candidate that finds the lock idle for half
 /// its `ttl` relies on no later keep-alive counting; the rest of that half is for clock drift.
 fn counts_silently(tenure: Tenure, now: Mono) -> bool {
-    now <= tenure.lease.renewed_at + tenure.lease.ttl.percent(46)
-        || bugs::active("late-keep-alive-counts")
+    bug!("late-keep-alive-counts", return true);
+    now <= tenure.lease.renewed_at + tenure.lease.ttl.percent(timing::SILENT_RENEWAL)
 }

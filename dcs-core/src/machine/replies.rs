@@ -4,7 +4,7 @@ use super::expiry::countdown_poll;
 use super::{Call, CallId, Ending, InFlight, Intent, LockMachine, Reply, Tenure, counts_silently};
 use crate::{
     LeaderKey, Lease, LeaseRecord, Mono, Observation, Renewal, StoreError, Token, Version,
-    WriteError, bugs,
+    WriteError, bug, timing,
 };
 
 impl LockMachine {
@@ -27,8 +27,10 @@ impl LockMachine {
     }
 
     fn settle(&mut self, now: Mono, pending: InFlight, reply: Reply) {
-        let sent_at = if bugs::active("deadline-from-reply") { now } else { pending.sent_at };
-        let lease = Lease { renewed_at: sent_at, ttl: pending.ttl };
+        // Others time the lock from when they see the renewal, which is after it was sent but may
+        // be long before its reply arrives.
+        let lease = Lease { renewed_at: pending.sent_at, ttl: pending.ttl };
+        bug!("deadline-from-reply", let lease = Lease { renewed_at: now, ..lease });
         match (pending.request.call, reply) {
             (Call::Observe, Reply::Observed(Ok(seen))) => self.observed(now, seen),
             (Call::Observe, Reply::Observed(Err(error))) => self.read_failed(now, error),
@@ -71,9 +73,9 @@ impl LockMachine {
                 Reply::Acquired(Err(error))
                 | Reply::Renewed(Err(error))
                 | Reply::Released(Err(error)),
-            ) => self.write_failed(now, &call, error, lease),
+            ) => self.write_failed(now, &call, error),
             (call, _) => {
-                self.write_failed(now, &call, WriteError::Unknown(StoreError::timed_out()), lease);
+                self.write_failed(now, &call, WriteError::Unknown(StoreError::timed_out()));
             }
         }
     }
@@ -104,7 +106,7 @@ impl LockMachine {
     }
 
     fn see(&mut self, now: Mono, seen: Observation) {
-        self.expiry.observe(now, self.seen.as_ref(), &seen, self.ttl);
+        self.expiry.observe(now, self.seen.as_ref(), &seen);
         self.seen = Some(seen);
     }
 
@@ -140,7 +142,7 @@ impl LockMachine {
             (LeaderKey::KeptAlive { idle }, Some(record)) => countdown_poll(record, *idle),
             _ => None,
         };
-        let routine = self.ttl.percent(50);
+        let routine = self.ttl.percent(timing::ROUTINE_READ);
         // A wake-up during the read has set this to zero, and must not be lost.
         self.observe_at = self.observe_at.min(now + countdown.map_or(routine, |c| c.min(routine)));
         self.see_in_read(now, seen);
@@ -173,7 +175,7 @@ impl LockMachine {
     /// The latest that a holder retries: its pauses shrink as the end of its term nears.
     fn last_chance(&self, now: Mono) -> Mono {
         self.tenure.map_or(Mono::NEVER, |Tenure { lease, .. }| {
-            now + ((lease.stop_at() - now) / 2).max(lease.ttl.percent(1))
+            now + ((lease.stop_at() - now) / 2).max(lease.ttl.percent(timing::SHORTEST_RETRY))
         })
     }
 
@@ -184,7 +186,7 @@ impl LockMachine {
         self.error = Some(error);
     }
 
-    fn write_failed(&mut self, now: Mono, call: &Call, error: WriteError, lease: Lease) {
+    fn write_failed(&mut self, now: Mono, call: &Call, error: WriteError) {
         self.writes.fail(now, self.ttl);
         self.writes.hurry(self.last_chance(now));
         let acquire = matches!(call, Call::Acquire { .. });
@@ -192,11 +194,13 @@ impl LockMachine {
         self.must_observe = self.tenure.is_none() || error == WriteError::Refused;
         match error {
             WriteError::Refused => {
-                if let Call::Acquire { record, .. } = call
-                    && bugs::active("no-compare-and-swap")
-                {
-                    self.count(now, record.token.unwrap_or(Token(self.calls)), lease);
-                }
+                bug!(
+                    "no-compare-and-swap",
+                    if let Call::Acquire { record, .. } = call {
+                        let lease = Lease { renewed_at: now, ttl: self.ttl };
+                        self.count(now, record.token.unwrap_or(Token(self.calls)), lease);
+                    }
+                );
             }
             WriteError::NotApplied(error) => self.error = Some(error),
             WriteError::Unknown(error) => {
@@ -204,9 +208,12 @@ impl LockMachine {
                 // It may yet land with a lower `ttl`, unless a write moves the version on.
                 self.must_write |= acquire;
                 self.error = Some(error);
-                if let Some(tenure) = self.tenure.filter(|_| bugs::active("unknown-extends-term")) {
-                    self.count(now, tenure.token, lease);
-                }
+                bug!(
+                    "unknown-extends-term",
+                    if let Some(tenure) = self.tenure {
+                        self.count(now, tenure.token, Lease { renewed_at: now, ttl: self.ttl });
+                    }
+                );
             }
         }
     }

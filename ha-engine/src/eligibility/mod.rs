@@ -6,7 +6,7 @@
 mod rules;
 mod verdict;
 
-use dcs_core::{RecordName, bugs};
+use dcs_core::{RecordName, bug};
 
 use crate::records::{Cluster, FailoverRequest, SyncRecord, value_of};
 use crate::{LogEnd, Name, Settings, Standing, SyncMode, Timeline, Unfit};
@@ -227,7 +227,8 @@ impl<'a> Ballot<'a> {
             settings.failsafe_mode || ours.is_some_and(|c| Some(&c.member) == predecessor.name);
         let listed =
             value_of(&cluster.failsafe).is_none_or(|r| r.is_empty() || r.contains_key(name));
-        if binding && !listed && !bugs::active("race-outside-failsafe") {
+        bug!("race-outside-failsafe", let listed = true);
+        if binding && !listed {
             return Err(Reason::NotInFailsafe);
         }
         Ok(())
@@ -270,11 +271,9 @@ impl<'a> Ballot<'a> {
     }
 
     fn is_forced(&self, name: &Name) -> bool {
-        self.facts.request.is_some_and(|request| {
-            request.forced_candidate() == Some(name)
-                || (bugs::active("switchover-waives-rules")
-                    && request.candidate.as_ref() == Some(name))
-        })
+        let named = self.facts.request.and_then(FailoverRequest::forced_candidate);
+        bug!("switchover-waives-rules", let named = self.facts.request.and_then(|it| it.candidate.as_ref()));
+        named == Some(name)
     }
 
     fn rank(&self, name: &Name, standing: &Standing) -> Option<Rank> {

@@ -1,6 +1,6 @@
 //! The rules about what a member's log holds, each a plain function.
 
-use dcs_core::bugs;
+use dcs_core::bug;
 
 use super::{Grounds, Reason};
 use crate::records::SyncRecord;
@@ -37,7 +37,8 @@ pub fn check_sync(
     record: &SyncRecord,
     votes: usize,
 ) -> Result<Grounds, Reason> {
-    let needed = record.quorum.saturating_add(usize::from(!bugs::active("one-vote-too-few")));
+    let needed = record.quorum.saturating_add(1);
+    bug!("one-vote-too-few", let needed = record.quorum);
     match &record.leader {
         Some(leader)
             if (mode == SyncMode::On || record.voters.is_empty()) && !record.lists(name) =>

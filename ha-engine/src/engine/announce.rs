@@ -8,7 +8,7 @@ use dcs_core::machine::Backoff;
 use super::outbox::Outbox;
 use super::{MemberContext, Role};
 use crate::records::{Member, MemberRole, MemberState, ReplicationState};
-use crate::{Action, Activity, Condition, Effect, Fields, Id, Obstacle};
+use crate::{Action, Activity, Condition, Effect, Fields, Id, Obstacle, timing};
 
 /// The most forks that a leader announces. A member that is older is rewound or started to find out.
 const ANNOUNCED_FORKS: usize = 64;
@@ -145,7 +145,8 @@ impl MemberContext {
         let member = self.describe(role);
         let due = match &self.announcer.sent {
             Some((old, at)) if !is_news(old, &member) => {
-                *at + self.out.ttl.percent(if listed { 25 } else { 10 })
+                let pause = if listed { timing::ANNOUNCEMENT } else { timing::ANNOUNCEMENT_RETRY };
+                *at + self.out.ttl.percent(pause)
             }
             _ => self.announcer.backoff.ready_at(),
         };

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use dcs_core::machine::Intent;
-use dcs_core::{Mono, RecordName, Token, Version, bugs};
+use dcs_core::{Mono, RecordName, Token, Version, bug};
 
+use super::guard::Arming;
 use super::leader::Leader;
 use super::peers::{Peer, Round};
 use super::race::Election;
 use super::resign::Resigning;
-use super::{MemberContext, Role, Turn};
+use super::{MemberContext, Role, Turn, Wants};
 use crate::eligibility::{Evidence, Grounds, Reason, Verdict};
 use crate::records::{Claim, MemberState, RecordValue, SyncRecord, value_of};
 use crate::sync_set::{self, Cover};
 use crate::{
-    Action, Activity, Condition, Demotion, Id, LogEnd, Name, Question, SyncRule, Timeline,
+    Action, Activity, Condition, Demotion, Id, LogEnd, Name, Question, SyncRule, Timeline, timing,
 };
 
 #[derive(Debug)]
@@ -63,7 +64,6 @@ impl Candidate {
     }
 
     pub fn step(&mut self, cx: &mut MemberContext) -> Turn {
-        cx.intent = Intent::Campaign;
         let now = cx.now();
         let Some(tenure) = cx.lock.tenure(now).filter(|tenure| tenure.token == self.token) else {
             return withdraw(cx, Demotion::LeaseExpired);
@@ -79,7 +79,7 @@ impl Candidate {
             let (_, read_at) = *self.higher_claim.get_or_insert((later.token, now));
             if tenure.lease.renewed_at <= read_at {
                 return match self.stage {
-                    Stage::Voting { .. } => Turn::Stay(Activity::CollectingVotes(self.token)),
+                    Stage::Voting { .. } => self.stay(cx, Activity::CollectingVotes(self.token)),
                     _ => withdraw(cx, Demotion::Superseded(later.member.clone())),
                 };
             }
@@ -87,11 +87,8 @@ impl Candidate {
         if cx.votes.bars(now, self.token) {
             return withdraw(cx, Demotion::LeaseExpired);
         }
-        if !matches!(self.stage, Stage::Voting { .. }) {
-            cx.guard.wanted = Some(tenure.lease);
-            if cx.guard.is_unresponsive(&mut cx.out) {
-                return withdraw(cx, Demotion::NoFencing);
-            }
+        if !matches!(self.stage, Stage::Voting { .. }) && cx.guard.is_unresponsive(&mut cx.out) {
+            return withdraw(cx, Demotion::NoFencing);
         }
         match &self.stage {
             Stage::Voting { since } => self.vote(cx, *since, fresh),
@@ -100,7 +97,8 @@ impl Candidate {
                 self.claim(cx, plan.clone(), basis.clone(), *since)
             }
             Stage::Promoting { plan, since } => {
-                let limit = cx.settings.primary_start_timeout.max(cx.out.ttl.percent(300));
+                let limit =
+                    cx.settings.primary_start_timeout.max(cx.out.ttl.percent(timing::PROMOTION));
                 match cx.service.finished() {
                     Some((_, Ok(()))) => {
                         Turn::Become(Role::Leader(Leader::promoted(cx, tenure, plan.rule.clone())))
@@ -109,10 +107,18 @@ impl Candidate {
                     None if cx.out.due(*since + limit) => {
                         withdraw(cx, Demotion::TakeoverFailed("the promotion took too long".into()))
                     }
-                    None => Turn::Stay(plan.activity.clone()),
+                    None => self.stay(cx, plan.activity.clone()),
                 }
             }
         }
+    }
+
+    /// Keeps the lock, and has the guard armed from when the service may be made to write.
+    fn stay(&self, cx: &MemberContext, activity: Activity) -> Turn {
+        let tenure =
+            cx.lock.tenure(cx.now()).filter(|_| !matches!(self.stage, Stage::Voting { .. }));
+        let guard = tenure.map_or(Arming::Unchanged, |tenure| Arming::With(tenure.lease));
+        Turn::Stay(activity, Wants { lock: Intent::Campaign, guard })
     }
 
     fn enter(&mut self, cx: &mut MemberContext, stage: Stage) -> Turn {
@@ -121,15 +127,15 @@ impl Candidate {
     }
 
     fn vote(&mut self, cx: &mut MemberContext, since: Mono, fresh: bool) -> Turn {
-        let waiting = Turn::Stay(Activity::CollectingVotes(self.token));
+        let waiting = self.stay(cx, Activity::CollectingVotes(self.token));
         if cx.out.due(self.won_at + cx.out.ttl.duration()) {
-            return step_back(cx, 25);
+            return step_back(cx, timing::ABSTAIN_AFTER_TIMEOUT);
         }
         if cx.service.last_report().is_none_or(|report| !cx.is_our_data(report)) {
             return match (fresh, cx.may_create_cluster()) {
                 (false, _) => waiting,
                 (true, true) => self.enter(cx, Stage::Bootstrapping { done: false }),
-                (true, false) => step_back(cx, 5),
+                (true, false) => step_back(cx, timing::ABSTAIN_AFTER_REFUSAL),
             };
         }
 
@@ -138,7 +144,7 @@ impl Candidate {
         cx.peers.survey(&mut cx.out, round, &question, |out, last| out.pace(since, last));
         let Some(report) = cx.service.report().cloned() else { return waiting };
         if report.condition != Condition::Standby {
-            return step_back(cx, 5);
+            return step_back(cx, timing::ABSTAIN_AFTER_REFUSAL);
         }
         let Some(log) = report.log_end().filter(|_| report.sealed) else {
             cx.service.act(&mut cx.out, Action::Detach);
@@ -166,7 +172,7 @@ impl Candidate {
             {
                 waiting
             }
-            Some(Verdict::Ineligible(_)) => step_back(cx, 5),
+            Some(Verdict::Ineligible(_)) => step_back(cx, timing::ABSTAIN_AFTER_REFUSAL),
             _ => waiting,
         }
     }
@@ -227,9 +233,9 @@ impl Candidate {
         let recorded = recorded.chain(cx.ledger.cluster().map(|cluster| cluster.timeline()));
         let timeline = match heard.chain(recorded).fold(log.timeline, Ord::max) {
             _ if log.timeline == Timeline::NONE => Timeline::NONE,
-            _ if bugs::active("timeline-reused") => Timeline(log.timeline.0 + 1),
             highest => Timeline(highest.0.saturating_add(1)),
         };
+        bug!("timeline-reused", let timeline = timeline.min(Timeline(log.timeline.0 + 1)));
         let action = Action::Promote { sync: rule.clone(), timeline };
         let record = self.record(cx, cover, timeline);
         Plan { record, rule, action, activity: Activity::Promoting(self.token, grounds) }
@@ -256,25 +262,27 @@ impl Candidate {
         since: Mono,
     ) -> Turn {
         if cx.out.due(since + cx.out.ttl.duration()) {
-            return step_back(cx, 25);
+            return step_back(cx, timing::ABSTAIN_AFTER_TIMEOUT);
         }
-        if cx.ledger.sync() != Some(&plan.record) && !bugs::active("promote-without-claim") {
+        let claimed = cx.ledger.sync() == Some(&plan.record);
+        bug!("promote-without-claim", let claimed = true);
+        let guarded = cx.guard.is_armed(cx.now());
+        bug!("promote-before-guard", let guarded = true);
+        if !claimed {
             let current = cx.ledger.cluster().and_then(|cluster| cluster.version(RecordName::Sync));
             if current != basis.as_ref() {
                 // A late write of the old leader: what was judged is no longer so.
                 return self.enter(cx, Stage::Voting { since: cx.now() });
             }
             cx.ledger.write(&mut cx.out, RecordValue::Sync(plan.record.clone()));
-        } else if (cx.guard.is_armed(cx.now()) || bugs::active("promote-before-guard"))
-            && cx.service.act(&mut cx.out, plan.action.clone())
-        {
+        } else if guarded && cx.service.act(&mut cx.out, plan.action.clone()) {
             self.stage = Stage::Promoting { plan: plan.clone(), since: cx.now() };
         }
-        Turn::Stay(plan.activity)
+        self.stay(cx, plan.activity)
     }
 
     fn bootstrap(&mut self, cx: &mut MemberContext, done: bool) -> Turn {
-        let waiting = Turn::Stay(Activity::Bootstrapping);
+        let waiting = self.stay(cx, Activity::Bootstrapping);
         match cx.service.finished() {
             Some((Action::Bootstrap, Ok(()))) if !done => {
                 return self.enter(cx, Stage::Bootstrapping { done: true });
@@ -305,7 +313,9 @@ impl Candidate {
                     .write(&mut cx.out, RecordValue::Initialize(Arc::new(identity.to_string())));
                 waiting
             }
-            (Some(identity), Some(stored)) if **identity != **stored => step_back(cx, 5),
+            (Some(identity), Some(stored)) if **identity != **stored => {
+                step_back(cx, timing::ABSTAIN_AFTER_REFUSAL)
+            }
             _ => {
                 let rule = Cover::default().target(&cx.settings, &SyncRule::default(), Vec::new());
                 let timeline = report.timeline.max(cluster.timeline());
@@ -331,6 +341,5 @@ fn step_back(cx: &mut MemberContext, percent: u64) -> Turn {
         return withdraw(cx, Demotion::NotPrimary);
     }
     cx.abstain_until = cx.now() + cx.out.ttl.percent(percent);
-    cx.lock.set_intent(Intent::Release);
-    Turn::Become(Role::Standby(Box::default()))
+    Turn::Release
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use dcs_core::machine::Tenure;
-use dcs_core::{Lease, RecordName, bugs};
+use dcs_core::{Lease, RecordName, bug};
 
 use super::MemberContext;
 use crate::records::{FailsafeRecord, RecordValue, value_of};
-use crate::{Condition, Id};
+use crate::{Condition, Id, timing};
 
 #[derive(Debug)]
 pub(super) struct Failsafe {
@@ -40,8 +40,9 @@ impl Failsafe {
         held: Option<Lease>,
     ) -> Option<Lease> {
         // By then the first attempt at a renewal has had its time.
-        let overdue_at =
-            tenure.map(|tenure| tenure.lease.renewed_at + tenure.lease.ttl.percent(42));
+        let overdue_at = tenure.map(|tenure| {
+            tenure.lease.renewed_at + tenure.lease.ttl.percent(timing::RENEWAL_OVERDUE)
+        });
         self.overdue = overdue_at.is_none_or(|time| cx.out.due(time));
         let racers = self.racers.as_ref().filter(|_| self.overdue && cx.settings.failsafe_mode);
         let Some((racers, held)) = racers.zip(held) else {
@@ -62,11 +63,12 @@ impl Failsafe {
                 cx.peers.seek_promise(&mut cx.out, &cx.name, name, api_url);
             }
             let promise = cx.peers.get(name).and_then(|peer| peer.promise);
-            if bugs::active("failsafe-with-a-member-missing")
-                && promise.is_none_or(|it| it.stop_at() <= held.stop_at())
-            {
-                continue;
-            }
+            bug!(
+                "failsafe-with-a-member-missing",
+                if promise.is_none_or(|it| it.stop_at() <= held.stop_at()) {
+                    continue;
+                }
+            );
             weakest =
                 weakest.zip(promise).map(|(a, b)| std::cmp::min_by_key(a, b, |it| it.stop_at()));
         }
@@ -110,8 +112,9 @@ impl Failsafe {
         let wanted: FailsafeRecord =
             wanted().map(|(name, url)| (name.clone(), url.clone())).collect();
         if let Some(racers) = &mut self.racers {
-            let unconfirmed =
-                if bugs::active("failsafe-ignores-unconfirmed") { None } else { Some(&wanted) };
+            // The write may land without our hearing so, and whoever it lists may then race.
+            let unconfirmed = Some(&wanted);
+            bug!("failsafe-ignores-unconfirmed", let unconfirmed = None);
             let all = stored.into_iter().chain(unconfirmed).flatten();
             racers.extend(all.map(|(name, url)| (name.clone(), url.clone())));
         }

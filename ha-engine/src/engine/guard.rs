@@ -4,12 +4,21 @@ use dcs_core::machine::Backoff;
 use dcs_core::{Lease, Mono};
 
 use super::outbox::Outbox;
-use crate::Effect;
+use crate::{Effect, timing};
+
+/// What a role wants of the guard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Arming {
+    With(Lease),
+    Off,
+    /// It keeps the deadline that it has, if any: the service may be writing, with no new lease.
+    Unchanged,
+}
 
 #[derive(Debug)]
 pub(super) struct Guard {
-    /// What the role wants it armed with.
-    pub wanted: Option<Lease>,
+    /// What it is to be armed with.
+    wanted: Option<Lease>,
     /// Every required fencing layer could be used.
     pub usable: bool,
     /// What it was last told, unless that may have been lost.
@@ -34,6 +43,10 @@ impl Guard {
         }
     }
 
+    pub fn lease(&self) -> Option<Lease> {
+        self.wanted
+    }
+
     /// Whether the service may be made to accept writes now.
     pub fn is_armed(&self, now: Mono) -> bool {
         self.wanted.is_some() && self.armed.is_some_and(|lease| now < lease.stop_at())
@@ -45,7 +58,8 @@ impl Guard {
 
     /// Whether it has been asked to arm for too long without saying that it has.
     pub fn is_unresponsive(&self, out: &mut Outbox) -> bool {
-        self.unconfirmed_since.is_some_and(|since| out.due(since + out.ttl.percent(50)))
+        self.unconfirmed_since
+            .is_some_and(|since| out.due(since + out.ttl.percent(timing::GUARD_CONFIRMATION)))
     }
 
     pub fn confirmed(&mut self, lease: Option<Lease>) {
@@ -62,7 +76,12 @@ impl Guard {
         self.backoff.fail(out.now, out.ttl);
     }
 
-    pub fn follow_up(&mut self, out: &mut Outbox) {
+    pub fn follow_up(&mut self, out: &mut Outbox, arming: Arming) {
+        match arming {
+            Arming::With(lease) => self.wanted = Some(lease),
+            Arming::Off => self.wanted = None,
+            Arming::Unchanged => {}
+        }
         if self.sent == Some(self.wanted) {
             return;
         }

@@ -9,7 +9,7 @@ use super::peers::Round;
 use super::race::Election;
 use crate::eligibility::{Evidence, Reason};
 use crate::records::{FailoverRequest, RecordValue};
-use crate::{Name, Question};
+use crate::{Name, Question, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Handover {
@@ -111,5 +111,7 @@ fn is_void(cx: &MemberContext, request: &FailoverRequest) -> bool {
     let late = request.scheduled_at.map(|time| cx.ledger.wall_clock().duration_since(time));
     request.leader.as_ref().is_some_and(|leader| *leader != cx.name)
         || request.candidate.as_ref() == Some(&cx.name)
-        || late.is_some_and(|late| late.as_secs_f64() > cx.out.ttl.percent(300).as_secs_f64())
+        || late.is_some_and(|late| {
+            late.as_secs_f64() > cx.out.ttl.percent(timing::MISSED_SCHEDULE).as_secs_f64()
+        })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dcs_core::Mono;
 
 use super::MemberContext;
-use crate::{Action, Ailment, Condition};
+use crate::{Action, Ailment, Condition, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Health {
@@ -34,7 +34,8 @@ impl Health {
             Some(Condition::Primary) => (self.starting_since, self.start_failure) = (None, None),
             Some(Condition::Stopped { .. } | Condition::Starting) => {
                 if self.starting_since.is_none() && cx.orders.restart.is_none() {
-                    self.crashes.retain(|crash| now < *crash + cx.out.ttl.percent(600));
+                    self.crashes
+                        .retain(|crash| now < *crash + cx.out.ttl.percent(timing::CRASH_LOOP));
                     self.crashes.push(now);
                 }
                 cx.service.watch_closely(&cx.out, *self.starting_since.get_or_insert(now));

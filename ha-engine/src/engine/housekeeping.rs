@@ -8,7 +8,7 @@ use serde_json::json;
 use super::MemberContext;
 use super::announce::differ_in_kind;
 use crate::records::{HistoryRow, RecordValue, StatusRecord, value_of};
-use crate::{Fields, Position, Report};
+use crate::{Fields, Position, Report, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Housekeeping {
@@ -32,7 +32,7 @@ impl Housekeeping {
         // Probes come a renewal interval apart, and each of those is worth publishing.
         let (_, reported_at) = cx.service.reported();
         let wanted = self.published.as_ref().is_none_or(|(at, fields)| {
-            *at + cx.out.ttl.percent(20) <= reported_at
+            *at + cx.out.ttl.percent(timing::PUBLICATION) <= reported_at
                 || differ_in_kind(fields, &report.status_fields)
         });
         if let Some(position) = report.position.filter(|_| wanted)

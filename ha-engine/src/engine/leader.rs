@@ -1,16 +1,17 @@
 //! A member that runs the primary: for as long as it has the right to, and the primary works.
 
 use dcs_core::machine::{Intent, LockState, Tenure};
-use dcs_core::{Lease, Mono, RecordName, Token, bugs};
+use dcs_core::{Lease, Mono, RecordName, Token, bug};
 
 use super::failsafe::Failsafe;
+use super::guard::Arming;
 use super::handover::Handover;
 use super::health::Health;
 use super::housekeeping::Housekeeping;
 use super::race::Election;
 use super::replication::Replication;
 use super::resign::Resigning;
-use super::{MemberContext, Role, Turn};
+use super::{MemberContext, Role, Turn, Wants};
 use crate::{
     Action, Activity, Ailment, Condition, Demotion, Id, Name, Report, SyncMode, SyncRule, Timeline,
 };
@@ -59,8 +60,8 @@ impl Leader {
 
     /// For a primary that an earlier agent, another program or an operator started.
     pub fn found_running(cx: &mut MemberContext, report: &Report) -> Box<Self> {
-        let mut leader = Self::new(cx, cx.guard.wanted, Replication::adopted(report.sync.clone()));
-        leader.grace_until = cx.now() + cx.out.ttl.percent(75);
+        let mut leader = Self::new(cx, cx.guard.lease(), Replication::adopted(report.sync.clone()));
+        leader.grace_until = cx.now() + cx.out.ttl.term();
         leader
     }
 
@@ -74,24 +75,26 @@ impl Leader {
 
     pub fn step(&mut self, cx: &mut MemberContext) -> Turn {
         match self.lead(cx) {
-            Ok(activity) => Turn::Stay(activity),
-            Err(role) => {
+            Ok((activity, lock)) => {
+                let lease = self.lease.filter(|_| !self.unguarded);
+                Turn::Stay(activity, Wants { lock, guard: lease.map_or(Arming::Off, Arming::With) })
+            }
+            Err(turn) => {
                 cx.lock.adopt_foreign_key(false);
-                Turn::Become(role)
+                turn
             }
         }
     }
 
-    fn lead(&mut self, cx: &mut MemberContext) -> Result<Activity, Role> {
+    fn lead(&mut self, cx: &mut MemberContext) -> Result<(Activity, Intent), Turn> {
         let foreign =
             cx.service.last_report().is_some_and(|report| cx.foreign_data(report).is_some());
         if foreign && self.token.is_none() {
-            cx.lock.set_intent(Intent::Release);
-            return Err(Role::Standby(Box::default()));
+            return Err(Turn::Release);
         }
-        let term = self.check_right_to_lead(cx).map_err(|why| demote(cx, why))?;
+        let (intent, term) = self.check_right_to_lead(cx).map_err(|why| demote(cx, why))?;
         if cx.orders.shutdown.is_some() && !cx.settings.pause {
-            return Err(Role::Resigning(Resigning::in_order(cx, Demotion::Shutdown)));
+            return Err(resign(cx, Demotion::Shutdown));
         }
 
         self.replication.note_outcome(cx);
@@ -112,36 +115,38 @@ impl Leader {
             self.failsafe.maintain(cx);
             let healthy = !self.health.is_starting() && self.health.ailment(cx).is_none();
             if let Some(successor) = self.handover.consider_request(cx, healthy) {
-                return Err(Role::Resigning(Resigning::in_order(
-                    cx,
-                    Demotion::Switchover(successor),
-                )));
+                return Err(resign(cx, Demotion::Switchover(successor)));
             }
         }
-        Ok(match (ailment, self.token) {
+        let activity = match (ailment, self.token) {
             (Some(ailment), _) => Activity::Ailing(ailment),
             _ if self.health.is_starting() => Activity::StartingPrimary,
             _ if self.failsafe.is_active() => Activity::Failsafe,
             (_, Some(token)) if self.lease.is_some() => Activity::Leading(token),
             _ => Activity::PrimaryWithoutLock,
-        })
+        };
+        Ok((activity, intent))
     }
 
     fn was_unguarded(&self, cx: &MemberContext) -> bool {
         cx.ledger.claim().is_some_and(|claim| claim.member == cx.name && claim.unguarded)
     }
 
-    /// Keeps the lease and the guard's deadline current. Returns the term in which it may write records.
-    fn check_right_to_lead(&mut self, cx: &mut MemberContext) -> Result<Option<Token>, Demotion> {
+    /// Keeps the lease current. Returns what to do about the lock, and the term in which it may
+    /// write records.
+    fn check_right_to_lead(
+        &mut self,
+        cx: &mut MemberContext,
+    ) -> Result<(Intent, Option<Token>), Demotion> {
         let now = cx.now();
         let told_others = self.was_unguarded(cx) && cx.ledger.is_settled(RecordName::Sync);
-        let unguarded = cx.settings.pause
-            && (self.unguarded
-                || self.lease.is_none()
-                || told_others
-                || bugs::active("pause-unannounced"));
+        // The guard stays armed until the claim says that it is not. A member that missed the pause
+        // would otherwise take this primary's silence, and the lock's expiry, for its end.
+        bug!("pause-unannounced", let told_others = true);
+        let unguarded =
+            cx.settings.pause && (self.unguarded || self.lease.is_none() || told_others);
         if self.unguarded && !unguarded {
-            self.grace_until = now + cx.out.ttl.percent(75);
+            self.grace_until = now + cx.out.ttl.term();
         }
         self.unguarded = unguarded;
 
@@ -157,7 +162,7 @@ impl Leader {
             return Err(Demotion::Superseded(rival));
         }
         let ready = rival.is_none() && cx.ledger.cluster().is_some();
-        cx.intent = if ready { Intent::Campaign } else { Intent::Watch };
+        let intent = if ready { Intent::Campaign } else { Intent::Watch };
 
         let tenure = cx.lock.tenure(now);
         let promised = if unguarded { None } else { self.failsafe.step(cx, tenure, self.lease) };
@@ -165,7 +170,6 @@ impl Leader {
         let renewed = [tenure.map(|tenure| tenure.lease), promised].into_iter().flatten();
         self.lease =
             renewed.max_by_key(|lease| lease.stop_at()).or(self.lease).filter(|_| rival.is_none());
-        cx.guard.wanted = self.lease.filter(|_| !unguarded);
         if let Some(lease) = self.lease {
             cx.out.due(lease.stop_at());
         }
@@ -174,7 +178,7 @@ impl Leader {
         }
 
         let Some(Tenure { token, .. }) = tenure.filter(|_| rival.is_none()) else {
-            return Ok(None);
+            return Ok((intent, None));
         };
         if self.token != Some(token) {
             let mark = self
@@ -183,11 +187,11 @@ impl Leader {
                 .map_or(cx.out.mark(), |(_, mark)| mark);
             self.unverified = Some((token, mark));
             if !cx.ledger.read_after(mark) {
-                return Ok(None);
+                return Ok((intent, None));
             }
             self.token = Some(token);
         }
-        Ok(Some(token))
+        Ok((intent, Some(token)))
     }
 
     /// Whoever holds the lock instead, or was promoted after this primary.
@@ -258,6 +262,10 @@ impl Leader {
     }
 }
 
-fn demote(cx: &mut MemberContext, why: Demotion) -> Role {
-    Role::Resigning(Resigning::at_once(cx, why))
+fn demote(cx: &mut MemberContext, why: Demotion) -> Turn {
+    Turn::Become(Role::Resigning(Resigning::at_once(cx, why)))
+}
+
+fn resign(cx: &mut MemberContext, why: Demotion) -> Turn {
+    Turn::Become(Role::Resigning(Resigning::in_order(cx, why)))
 }

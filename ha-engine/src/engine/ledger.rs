@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::outbox::Outbox;
 use crate::records::{Claim, Cluster, FailoverRequest, RecordValue, SyncRecord, value_of};
-use crate::{Effect, Id};
+use crate::{Effect, Id, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
@@ -202,7 +202,8 @@ impl Ledger {
                 slot.doubt.take_if(|expected| expected.as_ref() != cluster.version(name));
             }
         }
-        let routine = self.loaded_at + out.ttl.percent(50) <= out.now && !self.changed;
+        let routine =
+            self.loaded_at + out.ttl.percent(timing::ROUTINE_LOAD) <= out.now && !self.changed;
         self.watch.note_read(routine && self.cluster.as_deref().is_some_and(|it| *it != cluster));
         self.cluster = Some(Arc::new(cluster));
         (self.loaded_by, self.loaded_at, self.wall_clock) = (id, out.now, wall_clock);
@@ -231,7 +232,7 @@ impl Ledger {
             return;
         }
         let wanted = self.changed || self.error.is_some() || self.loaded_by <= self.needed_after;
-        if (wanted || out.due(self.loaded_at + out.ttl.percent(50)))
+        if (wanted || out.due(self.loaded_at + out.ttl.percent(timing::ROUTINE_LOAD)))
             && out.due(self.backoff.ready_at())
         {
             let (id, give_up_at) = (out.id(), out.call_deadline());

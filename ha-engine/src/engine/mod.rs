@@ -10,6 +10,7 @@ mod guard;
 mod handover;
 mod health;
 mod housekeeping;
+mod invariants;
 mod leader;
 mod ledger;
 mod orders;
@@ -35,6 +36,7 @@ use dcs_core::{Lease, Mono, RecordName, Ttl};
 use crate::eligibility::Reason;
 use crate::{
     Abilities, Activity, Config, Effect, Input, Name, Settings, Setup, Status, SyncMode, Tags,
+    timing,
 };
 
 /// Every decision of one member: `(now, input) -> effects`.
@@ -57,8 +59,18 @@ enum Role {
 
 /// What one look by a role comes to.
 enum Turn {
-    Stay(Activity),
+    Stay(Activity, Wants),
+    /// The new role has its say in the same step, and nothing that the old one wanted counts.
     Become(Role),
+    /// Nothing here can accept writes: the term ends on the spot, and the member is a standby.
+    Release,
+}
+
+/// What a role wants of the lock and of the guard.
+#[derive(Clone, Copy, Debug)]
+struct Wants {
+    lock: Intent,
+    guard: guard::Arming,
 }
 
 /// What every role works with.
@@ -79,8 +91,6 @@ struct MemberContext {
     activity: Activity,
     out: outbox::Outbox,
     lock: LockMachine,
-    /// What to tell the lock machine once the role has had its say.
-    intent: Intent,
     ledger: ledger::Ledger,
     service: service::Service,
     peers: peers::Peers,
@@ -112,7 +122,6 @@ impl Engine {
             activity: Activity::Starting,
             out: outbox::Outbox::new(now),
             lock: LockMachine::new(setup.holder, config.settings().ttl),
-            intent: Intent::Watch,
             ledger: ledger::Ledger::default(),
             service: service::Service::new(setup.inherited_lease.is_some()),
             peers: peers::Peers::default(),
@@ -131,14 +140,19 @@ impl Engine {
     }
 
     /// Takes in one event, and returns what to do about it, in order.
+    ///
+    /// # Panics
+    /// If the step has broken one of the engine's own invariants, which no input should be able to
+    /// cause. None of its effects are then carried out, and the guard stops a primary.
     pub fn handle(&mut self, now: Mono, input: Input) -> Vec<Effect> {
-        if now > self.next_deadline() + self.member.out.ttl.percent(50) {
+        if now > self.next_deadline() + self.member.out.ttl.percent(timing::AGENT_STALL) {
             self.member.service.agent_stalled(now);
         }
         self.member.out.begin(now);
         self.absorb(input);
-        self.decide();
-        self.member.follow_up(&self.role);
+        let wants = self.decide();
+        self.member.follow_up(&self.role, wants);
+        self.assert_invariants(wants);
         self.member.out.take()
     }
 
@@ -227,7 +241,7 @@ impl Engine {
         member.finish_restart();
     }
 
-    fn decide(&mut self) {
+    fn decide(&mut self) -> Wants {
         // Each change of role leads to one that waits for something, so this ends in a few turns.
         loop {
             let member = &mut self.member;
@@ -239,7 +253,14 @@ impl Engine {
             };
             match turn {
                 Turn::Become(role) => self.role = role,
-                Turn::Stay(activity) => return member.tell(activity),
+                Turn::Release => {
+                    member.lock.set_intent(Intent::Release);
+                    self.role = Role::Standby(Box::default());
+                }
+                Turn::Stay(activity, wants) => {
+                    member.tell(activity);
+                    return wants;
+                }
             }
         }
     }
@@ -309,10 +330,10 @@ impl MemberContext {
     }
 
     /// Sends what the role's decisions and the passing of time call for.
-    fn follow_up(&mut self, role: &Role) {
+    fn follow_up(&mut self, role: &Role, wants: Wants) {
         let now = self.now();
-        self.guard.follow_up(&mut self.out);
-        self.lock.set_intent(self.intent);
+        self.guard.follow_up(&mut self.out, wants.guard);
+        self.lock.set_intent(wants.lock);
         if let Some(request) = self.lock.poll(now) {
             self.out.push(Effect::Lock(request));
         }

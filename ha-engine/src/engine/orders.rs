@@ -3,7 +3,7 @@
 use dcs_core::Mono;
 
 use super::{MemberContext, Role, service};
-use crate::{Action, Command, CommandError, Effect, Id, StopMode};
+use crate::{Action, Command, CommandError, Effect, Id, StopMode, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Orders {
@@ -114,7 +114,7 @@ impl MemberContext {
 
     pub(super) fn finish_shutdown(&mut self, role: &Role) {
         let Some((_, since)) = self.orders.shutdown else { return };
-        let overdue = self.out.due(since + self.out.ttl.percent(500));
+        let overdue = self.out.due(since + self.out.ttl.percent(timing::SHUTDOWN));
         let stopped = self.service.is_down();
         let spared = self.shutdown_spares_service();
         let done = match role {
@@ -127,7 +127,7 @@ impl MemberContext {
         }
         let stopped_at = *self.orders.stopped_at.get_or_insert(self.out.now);
         let told = (spared || !self.lock.may_hold()) && self.announcer.is_current();
-        if told || self.out.due(stopped_at + self.out.ttl.percent(35)) {
+        if told || self.out.due(stopped_at + self.out.ttl.percent(timing::FAREWELL)) {
             self.fail_restart("the agent is shutting down");
             let result = if done {
                 Ok(())

@@ -29,6 +29,11 @@ impl Outbox {
         self.effects.push(effect);
     }
 
+    /// What this step has asked for so far.
+    pub fn effects(&self) -> &[Effect] {
+        &self.effects
+    }
+
     pub fn take(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.effects)
     }

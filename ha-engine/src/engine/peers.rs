@@ -10,7 +10,7 @@ use dcs_core::{Lease, Mono, Token};
 use super::outbox::Outbox;
 use crate::eligibility::Evidence;
 use crate::records::{Cluster, Member, value_of};
-use crate::{Answer, Effect, Id, Name, Question, Standing};
+use crate::{Answer, Effect, Id, Name, Question, Standing, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Peers {
@@ -83,7 +83,7 @@ impl Peer {
     /// Whether to avoid it as a source. Some stores keep a dead member's entry, so that must change.
     pub fn is_shunned(&self, out: &Outbox) -> bool {
         self.failed_as_source.as_ref().is_some_and(|(entry, at)| {
-            out.now < *at + out.ttl.percent(200) || self.member.as_ref() == Some(entry)
+            out.now < *at + out.ttl.percent(timing::SHUNNING) || self.member.as_ref() == Some(entry)
         })
     }
 
@@ -150,7 +150,7 @@ impl Peers {
             let since = *peer.missing_since.get_or_insert(out.now);
             listed_url.is_some()
                 || sync.is_some_and(|sync| sync.lists(name))
-                || out.now < since + out.ttl.percent(300)
+                || out.now < since + out.ttl.percent(timing::MEMBERSHIP)
         });
         changed
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dcs_core::{Mono, Ttl, bugs};
+use dcs_core::{Mono, Ttl, bug};
 
 use super::{MemberContext, Role};
 use crate::records::value_of;
@@ -49,21 +49,20 @@ impl MemberContext {
             return Err(PromiseRefusal::ModeOff);
         }
         let span = ttl.map_or(PATRONI_LEAST_TTL, Ttl::duration).max(self.settings.ttl.duration());
-        if !bugs::active("promise-not-kept") {
-            self.promises.made_to = Some(leader);
-            self.promises.until = self.promises.until.max(self.now() + span);
-        }
+        bug!("promise-not-kept", return Ok(()));
+        self.promises.made_to = Some(leader);
+        self.promises.until = self.promises.until.max(self.now() + span);
         Ok(())
     }
 
     /// Until when this member may not race. A restarted agent assumes that it made a promise.
     pub(super) fn holds_off_until(&self) -> Mono {
         let made = self.promises.until;
+        bug!("promise-forgotten-at-restart", return made);
         let record = self.ledger.cluster().and_then(|cluster| value_of(&cluster.failsafe));
         let foreign = self.succession.foreign(self.ledger.claim()).is_some();
         if record.is_none_or(|record| !record.contains_key(&self.name))
             || (foreign && !self.settings.failsafe_mode)
-            || bugs::active("promise-forgotten-at-restart")
         {
             return made;
         }

@@ -3,7 +3,7 @@
 use dcs_core::Mono;
 
 use super::{MemberContext, Role};
-use crate::{Answer, Condition, Effect, Id, Question, Standing};
+use crate::{Answer, Condition, Effect, Id, Question, Standing, timing};
 
 /// A question that waits for a look at the service.
 #[derive(Debug)]
@@ -38,7 +38,7 @@ impl MemberContext {
         if self.service.sealed().is_none() {
             self.service.probe_by(now);
         }
-        let answer_by = now + self.out.ttl.percent(10);
+        let answer_by = now + self.out.ttl.percent(timing::ANSWER);
         self.questions.push(Waiting { id, voting, asked_at: self.out.mark(), answer_by });
     }
 

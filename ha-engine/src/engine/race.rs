@@ -9,7 +9,7 @@ use super::MemberContext;
 use super::peers::Round;
 use crate::eligibility::{Ballot, Evidence, Facts, Reason, Verdict};
 use crate::records::MemberRole;
-use crate::{Activity, Condition, Name, Question, Report, Source, Standing, Unfit};
+use crate::{Activity, Condition, Name, Question, Report, Source, Standing, Unfit, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Race {
@@ -36,15 +36,19 @@ pub(super) enum Election {
 }
 
 impl Race {
-    /// Returns what to report, if the lock is free.
-    pub fn step(&mut self, cx: &mut MemberContext, report: &Report) -> Option<Activity> {
+    /// If the lock is free, returns what to report, and whether to try for it or to wait and see.
+    pub fn step(
+        &mut self,
+        cx: &mut MemberContext,
+        report: &Report,
+    ) -> Option<(Activity, Option<Intent>)> {
         let now = cx.now();
         let state = cx.lock.state(now);
         let (resumable, known) = (state == LockState::Resumable, state != LockState::Unknown);
         let free = resumable || state == LockState::Free;
         // Peers are asked ahead of the expiry, so that nobody then waits for a dead host.
         let free_in = cx.lock.free_at() - now;
-        let suspect_at = now + free_in.saturating_sub(cx.out.ttl.percent(40));
+        let suspect_at = now + free_in.saturating_sub(cx.out.ttl.percent(timing::RACE_PREPARATION));
         let suspect = known && cx.out.due(suspect_at);
         if !free && !suspect {
             *self = Self::default();
@@ -56,17 +60,14 @@ impl Race {
             && (self.knows_its_end || cx.service.sealed().is_some());
         if !cx.is_our_data(report) {
             let wanted = free && cx.may_create_cluster();
-            if wanted {
-                cx.intent = Intent::Campaign;
-            }
-            return wanted.then_some(Activity::Racing);
+            return wanted.then_some((Activity::Racing, Some(Intent::Campaign)));
         }
 
         let round = Round { since, vote_in: None };
         let free_since = self.free_since;
         cx.peers.survey(&mut cx.out, round, &Question::Status, |out, last| match free_since {
             Some(since) => out.pace(since, last),
-            None => out.ttl.percent(5),
+            None => out.ttl.percent(timing::RACE_POLL),
         });
         cx.service.watch_closely(&cx.out, free_since.unwrap_or(since));
         if !free {
@@ -77,10 +78,10 @@ impl Race {
 
         let standing = cx.standing_as(false);
         let looked = cx.service.sealed().is_some() || cx.service.reported().1 >= since;
-        match cx.elect(Election::Forecast, round, Some(&standing), |it| {
+        let intent = match cx.elect(Election::Forecast, round, Some(&standing), |it| {
             it.decide(&cx.name, &standing)
         })? {
-            Verdict::Eligible(_) if looked => cx.intent = Intent::Campaign,
+            Verdict::Eligible(_) if looked => Intent::Campaign,
             Verdict::Ineligible(reason)
                 if looked || matches!(reason, Reason::Unfit(_) | Reason::NoFailover) =>
             {
@@ -88,11 +89,11 @@ impl Race {
                 // After a restart it may have far more than it reports, and only sealing tells.
                 cx.votes.must_detach |=
                     matches!(reason, Reason::Lagging { .. }) && !self.knows_its_end;
-                return Some(Activity::Ineligible(reason));
+                return Some((Activity::Ineligible(reason), None));
             }
-            _ => cx.intent = Intent::Watch,
-        }
-        Some(Activity::Racing)
+            _ => Intent::Watch,
+        };
+        Some((Activity::Racing, Some(intent)))
     }
 }
 

@@ -8,7 +8,7 @@ use dcs_core::{Mono, RecordName, Token};
 use super::MemberContext;
 use crate::records::{Claim, MemberState, RecordValue, SyncRecord};
 use crate::sync_set::{Cover, Standby, Step};
-use crate::{Action, Id, Name, Position, Report, SyncMode, SyncRule};
+use crate::{Action, Id, Name, Position, Report, SyncMode, SyncRule, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Replication {
@@ -136,7 +136,7 @@ impl Replication {
     /// The standbys that commits can wait for without stalling.
     fn standbys(&self, cx: &mut MemberContext, report: &Report) -> Vec<Standby> {
         let (_, reported_at) = cx.service.reported();
-        let patience = cx.out.ttl.percent(50);
+        let patience = cx.out.ttl.percent(timing::STANDBY_STALL);
         let (awaited, since) = &self.awaited;
         let in_time = !awaited.is_empty() && reported_at < *since + patience;
         if in_time {

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dcs_core::machine::Intent;
-use dcs_core::{Mono, bugs};
+use dcs_core::{Mono, bug};
 
+use super::guard::Arming;
 use super::peers::Round;
-use super::{MemberContext, Role, Turn};
+use super::{MemberContext, Turn, Wants};
 use crate::eligibility::Evidence;
 use crate::records::{RecordValue, SyncRecord};
-use crate::{Action, Activity, Demotion, Name, Question, StopMode};
+use crate::{Action, Activity, Demotion, Name, Question, StopMode, timing};
 
 #[derive(Debug)]
 pub(super) struct Resigning {
@@ -34,35 +35,32 @@ impl Resigning {
         let demoting = Activity::Demoting(self.why.clone());
         let tenure = cx.lock.tenure(cx.now());
         self.in_order &= tenure.is_some();
-        // If a forced stop hangs, the lease runs out and the guard finishes the job.
-        cx.intent = if self.in_order { Intent::Campaign } else { Intent::Watch };
-        if let Some(tenure) = tenure.filter(|_| self.in_order) {
-            cx.guard.wanted = Some(tenure.lease);
-        }
+        let wants = match tenure.filter(|_| self.in_order) {
+            Some(tenure) => Wants { lock: Intent::Campaign, guard: Arming::With(tenure.lease) },
+            // If a forced stop hangs, the lease runs out and the guard finishes the job.
+            None => Wants { lock: Intent::Watch, guard: Arming::Unchanged },
+        };
 
         if cx.service.may_write() {
             let mode = if self.in_order { StopMode::Clean } else { StopMode::Immediate };
             cx.service.act(&mut cx.out, Action::Stop(mode));
             cx.orders.resume_service = true;
-            if bugs::active("release-before-stop") {
-                cx.intent = Intent::Release;
-            }
-            return Turn::Stay(demoting);
+            bug!("release-before-stop", let wants = Wants { lock: Intent::Release, ..wants });
+            return Turn::Stay(demoting, wants);
         }
         let stopped_at = *self.stopped_at.get_or_insert(cx.now());
         if self.in_order
-            && !cx.out.due(stopped_at + cx.out.ttl.percent(50))
+            && !cx.out.due(stopped_at + cx.out.ttl.percent(timing::HANDOVER))
             && !self.log_is_out(cx, stopped_at)
         {
-            return Turn::Stay(demoting);
+            return Turn::Stay(demoting, wants);
         }
 
         if let Demotion::Ailing(_) | Demotion::TakeoverFailed(_) | Demotion::NoFencing = self.why {
             cx.abstain_until = cx.now() + cx.out.ttl.duration();
         }
-        cx.lock.set_intent(Intent::Release);
         cx.tell(demoting);
-        Turn::Become(Role::Standby(Box::default()))
+        Turn::Release
     }
 
     /// Whether the successor has all that the stopped service wrote, or cannot get it.

@@ -7,7 +7,7 @@ use dcs_core::{Mono, Ttl};
 
 use super::outbox::Outbox;
 use crate::{
-    Abilities, Action, Condition, Effect, Id, LogEnd, Obstacle, Report, Settings, StopMode,
+    Abilities, Action, Condition, Effect, Id, LogEnd, Obstacle, Report, Settings, StopMode, timing,
 };
 
 #[derive(Debug, Default)]
@@ -41,9 +41,8 @@ struct Failure {
     retry_at: Mono,
 }
 
-/// How long a service may go without being seen to work.
-pub(super) fn patience(ttl: Ttl) -> Duration {
-    ttl.percent(150)
+fn patience(ttl: Ttl) -> Duration {
+    ttl.percent(timing::UNRESPONSIVE)
 }
 
 pub(super) fn label(action: &Action) -> &'static str {
@@ -222,7 +221,7 @@ impl Service {
 
     pub fn follow_up(&mut self, out: &mut Outbox, settings: &Settings) {
         let clean_stop = Action::Stop(StopMode::Clean);
-        let limit = settings.primary_stop_timeout.unwrap_or(out.ttl.percent(300));
+        let limit = settings.primary_stop_timeout.unwrap_or(out.ttl.percent(timing::CLEAN_STOP));
         let failed =
             self.finished.take().is_some_and(|(it, result)| it == clean_stop && result.is_err());
         let running = self.acting.as_ref().filter(|(_, action, _)| *action == clean_stop);

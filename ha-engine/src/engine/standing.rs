@@ -1,6 +1,6 @@
 //! How this member stands: all that an election needs to know of it.
 
-use dcs_core::bugs;
+use dcs_core::bug;
 use dcs_core::machine::LockState;
 
 use super::{MemberContext, Role};
@@ -34,9 +34,11 @@ impl MemberContext {
         };
         let streams_directly = !self.tags.nostream && self.tags.replicatefrom.is_none();
         let stays = !matches!(unfit, Some(Unfit::Leaving | Unfit::Abstaining));
+        let is_final = sealed.is_some();
+        bug!("vote-before-detach", let is_final = true);
         Standing {
             log: sealed.or_else(|| report?.log_end()).filter(|_| !replacing),
-            sealed: (sealed.is_some() || bugs::active("vote-before-detach")) && !replacing,
+            sealed: is_final && !replacing,
             leads,
             writable: self.service.may_write() || !self.service.is_known(),
             promised: self.promises.promisee(now).is_some(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dcs_core::machine::LockState;
-use dcs_core::{Token, bugs};
+use dcs_core::{Token, bug};
 
 use super::MemberContext;
 use crate::records::{Member, MemberRole, MemberState, value_of};
@@ -59,10 +59,11 @@ impl MemberContext {
                 || self.is_earlier_term(term)
                 || (token.is_none() && self.is_superseded(name))
         });
+        bug!("voter-returns-to-old-primary", let barred = false);
         let ready = member.role == MemberRole::Primary
             && member.state == MemberState::Running
             && (token.is_none() || member.token == token)
-            && (!barred || bugs::active("voter-returns-to-old-primary"));
+            && !barred;
         let source = source(name, member).filter(|_| ready)?;
         Some(Upstream { source, member: member.clone() })
     }

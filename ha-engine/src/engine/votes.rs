@@ -4,7 +4,7 @@ use dcs_core::machine::LockState;
 use dcs_core::{Mono, Token};
 
 use super::{MemberContext, Role};
-use crate::Name;
+use crate::{Name, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Votes {
@@ -36,7 +36,7 @@ impl MemberContext {
         let allowed = self.may_vote(role, token);
         if allowed {
             self.votes.vote =
-                Some((token, candidate, self.now() + self.longest_ttl().percent(200)));
+                Some((token, candidate, self.now() + self.longest_ttl().percent(timing::VOTE)));
             self.votes.must_detach = true;
         }
         allowed

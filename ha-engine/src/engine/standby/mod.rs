@@ -7,11 +7,12 @@ use dcs_core::Mono;
 use dcs_core::machine::{Intent, LockState};
 
 use super::candidate::Candidate;
+use super::guard::Arming;
 use super::leader::Leader;
 use super::race::Race;
 use super::resign::Resigning;
 use super::upstream::Upstream;
-use super::{MemberContext, Role, Turn};
+use super::{MemberContext, Role, Turn, Wants};
 use crate::{
     Action, Activity, Condition, Demotion, Divergence, Obstacle, Position, Report, StopMode,
     Timeline,
@@ -41,19 +42,21 @@ impl Standby {
     pub fn step(&mut self, cx: &mut MemberContext) -> Turn {
         let report = cx.service.last_report().cloned();
         let unknown = cx.service.may_write() || !cx.service.is_known();
-        cx.intent = if unknown { Intent::Watch } else { Intent::Release };
-        if !unknown {
-            cx.guard.wanted = None;
-        }
+        let wants = match unknown {
+            // The service may be a primary of an earlier agent, whose lease must run its course.
+            true => Wants { lock: Intent::Watch, guard: Arming::Unchanged },
+            false => Wants { lock: Intent::Release, guard: Arming::Off },
+        };
+        let stay = |activity| Turn::Stay(activity, wants);
         let Some(report) = report else {
             let failing = cx.service.unresponsive(&mut cx.out).map(Obstacle::Failing);
-            return Turn::Stay(failing.map_or(Activity::Starting, Activity::Blocked));
+            return stay(failing.map_or(Activity::Starting, Activity::Blocked));
         };
         if let Some(obstacle) =
             cx.foreign_data(&report).filter(|_| cx.orders.reinitialize.is_none())
         {
             if cx.service.action().is_none() {
-                return Turn::Stay(Activity::Blocked(obstacle));
+                return stay(Activity::Blocked(obstacle));
             }
         } else if cx.service.may_write() && !cx.is_stopping() {
             // A promotion by the agent before us may still take effect, and only a stop rules that out.
@@ -68,17 +71,17 @@ impl Standby {
             return Turn::Become(Role::Candidate(Candidate::new(cx, tenure.token)));
         }
         if cx.orders.shutdown.is_some() {
-            return Turn::Stay(shut_down(cx));
+            return stay(shut_down(cx));
         }
         let obstacle = cx.store_obstacle().cloned().map(Obstacle::Store);
         if let Some(obstacle) = obstacle.clone().filter(|_| !may_run_on_first_settings(cx, &report))
         {
-            return Turn::Stay(Activity::Blocked(obstacle));
+            return stay(Activity::Blocked(obstacle));
         }
         // Started before the leader is known, a former primary would only be stopped again to rewind.
         let lock_unread = cx.lock.last_seen().is_none() && cx.lock.error().is_none();
         if cx.ledger.cluster().is_none() || lock_unread {
-            return Turn::Stay(Activity::Starting);
+            return stay(Activity::Starting);
         }
 
         if cx.lock.state(cx.now()) == LockState::Free {
@@ -90,13 +93,15 @@ impl Standby {
         let tending = self.tend(cx, leader.as_ref());
         let racing = match obstacle {
             // The settings that it started with may allow a promotion that the cluster's do not.
-            Some(obstacle) => Some(Activity::Blocked(obstacle)),
+            Some(obstacle) => Some((Activity::Blocked(obstacle), None)),
             None => self.race.step(cx, &report),
         };
-        Turn::Stay(match (tending, racing) {
+        let (racing, intent) = racing.unzip();
+        let activity = match (tending, racing) {
             (Activity::StandingBy | Activity::AwaitingLeader, Some(racing)) => racing,
             (tending, _) => tending,
-        })
+        };
+        Turn::Stay(activity, Wants { lock: intent.flatten().unwrap_or(wants.lock), ..wants })
     }
 
     /// Moves the service one step towards following `leader`.

@@ -4,7 +4,7 @@ use super::Standby;
 use super::starting::may_rewind;
 use crate::engine::MemberContext;
 use crate::engine::upstream::Upstream;
-use crate::{Action, Activity, Condition, Rejoin, Report, Source, StopMode};
+use crate::{Action, Activity, Condition, Rejoin, Report, Source, StopMode, timing};
 
 /// An idle leader's position may stay ahead of its standbys' by this much, such as a page header.
 const IDLE_LAG: u64 = 1024;
@@ -99,7 +99,7 @@ impl Standby {
         if report.timeline == timeline || report.streaming || self.fits == Some(timeline) {
             return false;
         }
-        let tried = |since| cx.out.due(since + cx.out.ttl.percent(25));
+        let tried = |since| cx.out.due(since + cx.out.ttl.percent(timing::STREAMING_ATTEMPT));
         report.upstream.is_none() || self.waiting_since.is_some_and(tried)
     }
 }
