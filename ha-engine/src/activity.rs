@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dcs_core::{StoreError, Token};
 
-use crate::eligibility::{Grounds, Reason};
+use crate::eligibility::{Grounds, Reason, Unproven};
 use crate::{Divergence, Name, Timeline};
 
 /// What a member is doing. It changes only when there is something to tell.
@@ -25,6 +25,8 @@ pub enum Activity {
     Rewinding(Name, Divergence),
     /// Starting its service read-only.
     StartingStandby,
+    /// Waiting for this leader to confirm its log and to record its data, before it follows.
+    Proving(Name),
     /// Set to follow this member, and not streaming from it.
     Connecting(Name),
     /// Streaming from this member.
@@ -66,7 +68,7 @@ pub enum Obstacle {
     /// The data is not this cluster's. It is left as it is.
     #[error(
         "the data belongs to another cluster: its identity is {found}, the cluster's is {expected}; \
-         correct the data directory or the scope"
+         correct the data directory or the scope, or make this data the cluster's with accept-data"
     )]
     ForeignData {
         /// The data's identity.
@@ -82,6 +84,18 @@ pub enum Obstacle {
         "its timeline {0} is later than the leader's; save its data, then reinitialize this member"
     )]
     AheadOfLeader(Timeline),
+    /// The data is not shown to be the cluster's, and nothing that is allowed would make it so.
+    #[error("{0}; reinitialize this member, or make its data the cluster's with accept-data")]
+    Unproven(Unproven),
+    /// The store has older records than this member has seen, or none.
+    #[error(
+        "the store has lost records that this member has seen, or is another store; check its \
+         address and the scope, start every member, or choose the cluster's data with accept-data"
+    )]
+    StoreBehind,
+    /// Another agent, at this address, answers to the member's name. This one stays out for good.
+    #[error("another agent already has this member's name, at {0}; give each a name of its own")]
+    NameTaken(Arc<str>),
     /// The service is not working.
     #[error("the service is failing: {0}")]
     Failing(Arc<str>),
@@ -139,6 +153,15 @@ pub enum Demotion {
     /// The service is no longer a primary, by someone else's doing.
     #[error("the service is no longer a primary")]
     NotPrimary,
+    /// The primary's data is not shown to be the cluster's.
+    #[error(transparent)]
+    Unproven(Unproven),
+    /// The primary stopped, and may come back only by an election, on a new timeline.
+    #[error("the primary stopped, and not every member can confirm that it has lost nothing")]
+    Unconfirmed,
+    /// An operator has accepted the data of a primary that this agent did not start.
+    #[error("its data was accepted, and is to be promoted on a new timeline")]
+    Accepted,
     /// The agent is shutting down.
     #[error("the agent is shutting down")]
     Shutdown,
@@ -155,6 +178,7 @@ impl Activity {
             Self::Cloning(_) => "cloning",
             Self::Rewinding(..) => "rewinding",
             Self::StartingStandby => "starting_standby",
+            Self::Proving(_) => "proving",
             Self::Connecting(_) => "connecting",
             Self::Following(_) => "following",
             Self::StandingBy => "standing_by",
@@ -184,9 +208,15 @@ impl fmt::Display for Activity {
             Self::Cloning(source) => write!(f, "cloning from {source}"),
             Self::Rewinding(source, why) => write!(f, "rewinding to {source}: {why}"),
             Self::StartingStandby => f.write_str("starting as a standby"),
+            Self::Proving(leader) => {
+                write!(f, "waiting for {leader} to confirm this member's data")
+            }
             Self::Connecting(upstream) => write!(f, "following {upstream}, not streaming yet"),
             Self::Following(upstream) => write!(f, "streaming from {upstream}"),
             Self::StandingBy => f.write_str("standing by, with nobody to stream from"),
+            Self::Ineligible(reason @ (Reason::Unproven(_) | Reason::StoreBehind(_))) => {
+                write!(f, "staying out of the race: {reason}; {}", reason.remedy())
+            }
             Self::Ineligible(reason) => write!(f, "staying out of the race: {reason}"),
             Self::Racing => f.write_str("racing for the free lock"),
             Self::CollectingVotes(token) => write!(f, "won the lock with token {token}"),

@@ -12,6 +12,7 @@ mod rejoin;
 mod service;
 mod settings;
 pub mod spelling;
+mod stamp;
 mod status;
 mod sync_set;
 mod tags;
@@ -19,12 +20,15 @@ mod timing;
 
 pub use activity::{Activity, Ailment, Demotion, Obstacle};
 pub use engine::Engine;
-pub use log::{Fork, LogEnd, Position, Timeline};
-pub use peer::{Answer, PromiseRefusal, Question, Standing, Unfit};
+pub use log::{Entry, Fork, Hex, Landmark, LogEnd, Position, Timeline};
+pub use peer::{Answer, Caution, PromiseRefusal, Question, Standing, Unfit};
 pub use protocol::{Command, CommandError, Effect, Id, Input, Setup};
 pub use rejoin::{Divergence, Lineage, Rejoin, rejoin};
-pub use service::{Abilities, Action, Condition, Replica, Report, Source, StopMode, SyncRule};
+pub use service::{
+    Abilities, Action, Condition, Discard, Replica, Report, Source, StopMode, SyncRule,
+};
 pub use settings::{Config, InvalidSetting, Settings, SyncMode};
+pub use stamp::{DataId, MalformedStamp, Stamp};
 pub use status::{Status, explain};
 pub use tags::Tags;
 

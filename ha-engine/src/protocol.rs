@@ -1,7 +1,7 @@
 //! What the engine is told, and what it asks for.
 //!
 //! Each effect that has an [`Id`] is answered by at most one input that quotes it. The engine times
-//! out everything but actions by itself, so an answer may be late or never come.
+//! out everything but actions and stamps by itself, so an answer may be late or never come.
 
 use std::sync::Arc;
 
@@ -10,7 +10,9 @@ use dcs_core::{Holder, Lease, Mono, StoreError, Ttl, Version, WriteError};
 use jiff::Timestamp;
 
 use crate::records::{Cluster, Member, RecordValue};
-use crate::{Abilities, Action, Activity, Answer, Config, Name, Question, Report, Tags};
+use crate::{
+    Abilities, Action, Activity, Answer, Config, Entry, LogEnd, Name, Question, Report, Stamp, Tags,
+};
 
 /// What an engine is made from.
 #[derive(Clone, Debug)]
@@ -31,6 +33,32 @@ pub struct Setup {
     pub may_bootstrap: bool,
     /// The lease that the guard was found armed with, after a restart of the agent.
     pub inherited_lease: Option<Lease>,
+    /// A random number, new for each engine, from which it makes ids for data.
+    pub seed: u64,
+}
+
+impl Setup {
+    /// A member with no tags and no inherited lease, which may create a cluster with the default
+    /// settings.
+    pub fn new(
+        holder: Holder,
+        api_url: impl Into<Arc<str>>,
+        conn_url: impl Into<Arc<str>>,
+        abilities: Abilities,
+        seed: u64,
+    ) -> Self {
+        Self {
+            holder,
+            api_url: api_url.into(),
+            conn_url: conn_url.into(),
+            tags: Tags::default(),
+            abilities,
+            config: crate::Settings::default().into(),
+            may_bootstrap: true,
+            inherited_lease: None,
+            seed,
+        }
+    }
 }
 
 /// Pairs an answer with its request.
@@ -103,6 +131,10 @@ pub enum Input {
     Probed(Id, Report),
     /// The answer to [`Effect::Act`].
     Acted(Id, Result<(), Arc<str>>),
+    /// The answer to [`Effect::Stamp`].
+    Stamped(Id, Result<(), Arc<str>>),
+    /// The answer to [`Effect::FindEntry`], or `None` if that part of the log is gone.
+    FoundEntry(Id, Option<Entry>),
     /// The answer to [`Effect::Ask`], or `None` if the peer could not be reached or understood.
     Answered(Id, Option<Answer>),
     /// A peer asks. The driver chooses the id, and gets it back in [`Effect::Answer`].
@@ -157,6 +189,12 @@ pub enum Effect {
     Probe(Id),
     /// Act on the service. Only a stop comes while another action runs, and it cancels that one.
     Act(Id, Action),
+    /// Replace the stamp that is stored with the data, in one step and safe from a power cut. It
+    /// comes only for a [durable](Abilities::durable) service, and never while data is being made.
+    Stamp(Id, Arc<Stamp>),
+    /// Find the entry that holds the last byte before this place in the service's log. It comes
+    /// only for a service with [checksums](Abilities::checksums).
+    FindEntry(Id, LogEnd),
     /// Ask a peer.
     Ask {
         /// To be quoted in the answer.

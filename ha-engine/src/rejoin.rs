@@ -36,6 +36,9 @@ pub enum Divergence {
     /// It crashed as the primary of an earlier timeline, so its log may end anywhere.
     #[error("it crashed as the primary of timeline {0}")]
     CrashedPrimary(Timeline),
+    /// It is barred.
+    #[error(transparent)]
+    Unproven(crate::eligibility::Unproven),
 }
 
 /// Compares a member's log, which ends at `position` if that is known, with the leader's.

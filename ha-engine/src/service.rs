@@ -3,15 +3,46 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::{Fields, Fork, LogEnd, Name, Position, Timeline};
+use crate::{Entry, Fields, Fork, LogEnd, Name, Position, Stamp, Timeline};
 
-/// What a kind of service can do at all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a kind of service can do at all. The default is none of it.
+///
+/// ```
+/// let abilities = ha_engine::Abilities::NONE.durable().synchronous();
+/// assert!(abilities.durable && !abilities.checksums);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Abilities {
     /// Commits can wait for named standbys. Without it the synchronous modes are off.
     pub synchronous: bool,
-    /// A crash loses nothing, so a crashed primary may simply be started again.
+    /// A crash loses nothing of the log. Only such data gets a [`Stamp`], and has to prove itself.
     pub durable: bool,
+    /// It reports its [last entry](Report::last_entry), and can find earlier ones.
+    pub checksums: bool,
+}
+
+impl Abilities {
+    /// Asynchronous replication of a log that a crash may shorten.
+    pub const NONE: Self = Self { synchronous: false, durable: false, checksums: false };
+
+    /// Adds [`synchronous`](Self#structfield.synchronous).
+    #[must_use]
+    pub const fn synchronous(self) -> Self {
+        Self { synchronous: true, ..self }
+    }
+
+    /// Adds [`durable`](Self#structfield.durable).
+    #[must_use]
+    pub const fn durable(self) -> Self {
+        Self { durable: true, ..self }
+    }
+
+    /// Adds [`checksums`](Self#structfield.checksums).
+    #[must_use]
+    pub const fn checksums(self) -> Self {
+        Self { checksums: true, ..self }
+    }
 }
 
 /// What the service is doing.
@@ -56,8 +87,18 @@ pub struct Report {
     pub unused: bool,
     /// The timeline of the last entry in its log; not a later one that it has merely heard of.
     pub timeline: Timeline,
-    /// The end of the log on its disk, as far as known. It may be too low, never too high.
+    /// The end of the log on its disk, as far as known. It is never too high. A standby's or a
+    /// stopped service's may be too low; a running primary's covers all that it has sent.
     pub position: Option<Position>,
+    /// With [checksums](Abilities::checksums), the last whole entry on its disk, also while it is
+    /// stopped or recovering. `None` only if the data cannot tell, as in a new copy.
+    pub last_entry: Option<Entry>,
+    /// It has found out by itself that its data holds entries which the log that it was sent lacks.
+    pub diverged: bool,
+    /// The highest timeline that it has heard of, if that is above its own. No promotion reuses it.
+    pub heard_of: Timeline,
+    /// The stamp that is stored with the data. `ha-runtime` fills this in.
+    pub stamp: Option<Arc<Stamp>>,
     /// `position` is exact, and nothing is being received or acknowledged: after
     /// [`Action::Detach`], on a standby started without an upstream, or after a primary's clean stop.
     pub sealed: bool,
@@ -67,6 +108,8 @@ pub struct Report {
     pub history: Arc<[Fork]>,
     /// Whether [`Action::Rewind`] is allowed by the service's settings.
     pub can_rewind: bool,
+    /// When they allow data that has diverged to be replaced by a clone.
+    pub discard: Discard,
     /// The address that a standby is set to stream from.
     pub upstream: Option<Arc<str>>,
     /// Whether it really is streaming from there.
@@ -90,10 +133,15 @@ impl Report {
             unused: false,
             timeline: Timeline::NONE,
             position: None,
+            last_entry: None,
+            diverged: false,
+            heard_of: Timeline::NONE,
+            stamp: None,
             sealed: false,
             replayed: None,
             history: Arc::default(),
             can_rewind: false,
+            discard: Discard::Never,
             upstream: None,
             streaming: false,
             sync: SyncRule::default(),
@@ -103,10 +151,29 @@ impl Report {
         }
     }
 
+    /// The timeline on which the entry that ends at `end` was written.
+    pub(crate) fn timeline_at(&self, end: Position) -> Timeline {
+        let passed = self.history.partition_point(|fork| fork.at < end);
+        self.history.get(passed).map_or(self.timeline, |fork| fork.ended)
+    }
+
     /// The timeline and position together.
     pub fn log_end(&self) -> Option<LogEnd> {
         self.position.map(|position| LogEnd { timeline: self.timeline, position })
     }
+}
+
+/// When diverged data may be deleted without an operator's order. The leader must answer first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Discard {
+    /// The member waits for an operator.
+    #[default]
+    Never,
+    /// Only after a rewind was tried.
+    AfterFailedRewind,
+    /// Also if no rewind is allowed, or none could help.
+    WhenDiverged,
 }
 
 /// A standby as its primary sees it.
@@ -116,6 +183,13 @@ pub struct Replica {
     pub name: Name,
     /// How much of the log it has confirmed to be on its disk.
     pub flushed: Position,
+}
+
+impl Replica {
+    /// The standby `name`, which has confirmed the log up to `flushed`.
+    pub fn new(name: Name, flushed: Position) -> Self {
+        Self { name, flushed }
+    }
 }
 
 /// What a commit waits for before it is acknowledged. The default is nothing.
@@ -158,7 +232,8 @@ pub enum Action {
     Clone {
         /// Where to copy from.
         source: Source,
-        /// An operator asked for the present data to be deleted.
+        /// The present data may be deleted: an operator asked, or it has diverged and
+        /// [may be discarded](Report::discard).
         discard: bool,
     },
     /// Undo what the stopped service's log has beyond the source's, and leave it stopped.
@@ -197,4 +272,11 @@ pub enum Action {
     /// Stop, without acknowledging any waiting commit. Done when nothing can write any more, and
     /// the action that this interrupted can have no further effect.
     Stop(StopMode),
+}
+
+impl Action {
+    /// Whether it creates the data, or changes it otherwise than by running the service.
+    pub(crate) fn makes_data(&self) -> bool {
+        matches!(self, Self::Bootstrap | Self::Clone { .. } | Self::Rewind { .. })
+    }
 }

@@ -22,6 +22,11 @@ pub struct Status {
     pub report: Option<Arc<Report>>,
     /// Its right to lead, from the lock or from promises. Compare it with the clock before use.
     pub lease: Option<Lease>,
+    /// Its primary may be offered to clients: nothing that they could read there is still waiting
+    /// for the standbys since it started.
+    pub offered: bool,
+    /// It keeps an entry in the store. One with another cluster's data, or another's name, does not.
+    pub announces: bool,
     /// Its term, while it holds the lock.
     pub token: Option<Token>,
     /// Who leads, as far as it knows: the lock's holder, or a primary in failsafe.
@@ -68,6 +73,9 @@ pub fn explain(
         name: leader.or(claim.map(|claim| &claim.member)),
         released: false,
         unguarded: claim.is_some_and(|claim| claim.unguarded),
+        foreign: leader.zip(claim).is_some_and(|(leader, claim)| {
+            *leader != claim.member && cluster.member(leader).is_some_and(|it| it.nonce.is_none())
+        }),
     };
     let handover = leader.is_some() && request.is_some();
     let facts = Facts { settings, cluster, request, predecessor, final_votes: false, handover };

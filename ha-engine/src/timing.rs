@@ -28,6 +28,10 @@ pub const VOTE: u64 = 200;
 pub const ABSTAIN_AFTER_REFUSAL: u64 = 5;
 /// The same for one that got no verdict, or could not write its claim, within a `ttl`.
 pub const ABSTAIN_AFTER_TIMEOUT: u64 = 25;
+/// How long after its agent's start the last primary waits for voters that are silent.
+pub const VOTERS_START: u64 = 100;
+/// How long a leader waits for the member whose data an operator has accepted.
+pub const ACCEPTANCE: u64 = 600;
 /// The least time that a promotion gets.
 pub const PROMOTION: u64 = 300;
 
@@ -39,6 +43,8 @@ pub const CRASH_LOOP: u64 = 600;
 pub const STANDBY_STALL: u64 = 50;
 /// How long a standby that is already connecting may try, before it is sealed to find its end.
 pub const STREAMING_ATTEMPT: u64 = 25;
+/// How long a stopped standby waits for the leader's word, before it starts with no upstream.
+pub const PROVING: u64 = 20;
 /// The least time for which a standby that was of no use as a source is avoided.
 pub const SHUNNING: u64 = 200;
 
@@ -79,6 +85,8 @@ const _: () = {
     assert!(CALL < RACE_PREPARATION && RENEWAL + CALL < 100 - RACE_PREPARATION);
     // An answer arrives before its asker gives up.
     assert!(ANSWER < CALL);
+    // A leader that answers at all is heard before a standby starts without it.
+    assert!(CALL < PROVING);
     // A vote outlasts any lease that an earlier holder can have.
     assert!(VOTE > 100);
     // Probes come a renewal apart: each is published, and it takes two to call a standby stalled.

@@ -12,7 +12,7 @@ mod details;
 mod pending;
 mod resource;
 
-pub use agent::{Agent, AgentConfig, AgentError, Fencing, Handle};
+pub use agent::{Agent, AgentConfig, AgentError, Fencing, Handle, STAMP_FILE};
 /// The attribute that an implementation of [`Resource`] needs.
 pub use async_trait::async_trait;
 pub use details::{Details, Gauge};

@@ -1,7 +1,11 @@
 //! The one trait that an embedder implements.
 
+use std::path::PathBuf;
+
 use async_trait::async_trait;
-use ha_engine::{Abilities, Config, Report, Source, Status, StopMode, SyncRule, Timeline};
+use ha_engine::{
+    Abilities, Config, Entry, LogEnd, Report, Source, Status, StopMode, SyncRule, Timeline,
+};
 
 use crate::Details;
 
@@ -18,9 +22,24 @@ pub trait Resource: Send + Sync + 'static {
     /// What this kind of service can do.
     fn abilities(&self) -> Abilities;
 
+    /// The directory that holds the data. A [durable](Abilities::durable) service must name it.
+    ///
+    /// The agent keeps [one small file](crate::STAMP_FILE) there, by which it knows the data again.
+    /// Whatever restores, copies or deletes the data should do the same to that file.
+    fn data_dir(&self) -> Option<PathBuf> {
+        None
+    }
+
     /// Looks at the service as it is now. A probe that takes too long is dropped, and counts as a
     /// sign that the service is failing.
     async fn probe(&self) -> Report;
+
+    /// With [checksums](Abilities::checksums), finds the entry of the log that holds the last byte
+    /// before `end`, whether or not the service runs. `None` if that part of the log is gone.
+    async fn find_entry(&self, end: LogEnd) -> Option<Entry> {
+        let _ = end;
+        None
+    }
 
     /// Returns when a probe may find something new, such as an exit. It must be safe to drop.
     async fn changed(&self) {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ha_engine::{Abilities, Settings, Tags};
+use ha_engine::{Abilities, Discard, Settings, Tags};
 
 use crate::Member;
 
@@ -70,26 +70,39 @@ impl fmt::Display for Blueprint {
 pub struct ServiceKind {
     /// What it tells the engine. One that is not durable loses the end of its log in a crash.
     pub abilities: Abilities,
-    /// With timelines, a diverged standby does not stream. Without, it copies its upstream afresh,
-    /// and the service needs no bootstrap and has no identity.
+    /// Without timelines a service needs no bootstrap and has no identity. If it is not durable
+    /// either, a diverged standby copies its upstream afresh. Any other must be rewound or cloned.
     pub timelines: bool,
     /// Whether a diverged log may be rewound.
     pub can_rewind: bool,
+    /// When it may be replaced by a clone.
+    pub discard: Discard,
 }
 
 impl ServiceKind {
-    /// Durable, with timelines, synchronous replication and rewinding.
+    /// Durable, with timelines, checksums, synchronous replication and rewinding.
     pub const POSTGRES: Self = Self {
-        abilities: Abilities { synchronous: true, durable: true },
+        abilities: Abilities::NONE.synchronous().durable().checksums(),
         timelines: true,
         can_rewind: true,
+        discard: Discard::Never,
     };
     /// None of those.
-    pub const REDIS: Self = Self {
-        abilities: Abilities { synchronous: false, durable: false },
-        timelines: false,
-        can_rewind: false,
+    pub const REDIS: Self = Self::new(Abilities::NONE);
+    /// Durable and synchronous, with no timelines. A diverged standby is cloned again.
+    pub const MARIADB: Self = Self {
+        discard: Discard::WhenDiverged,
+        ..Self::new(Abilities::NONE.synchronous().durable())
     };
+
+    /// A service without timelines, whose diverged data may be neither rewound nor discarded.
+    pub const fn new(abilities: Abilities) -> Self {
+        Self { abilities, timelines: false, can_rewind: false, discard: Discard::Never }
+    }
+
+    pub(crate) fn heals_itself(self) -> bool {
+        !self.timelines && !self.abilities.durable
+    }
 }
 
 /// How the simulated store renews and expires keys.

@@ -71,3 +71,82 @@ pub const EPISODES: [&[Beat]; 9] = [
         Beat(Some(Cue::Promotion), STANDBYS, Fault::AgentKilled, 0..=0, 0..=10),
     ],
 ];
+
+/// The same for operators' mistakes.
+pub const MISTAKES: [&[Beat]; 13] = [
+    // Everything is off, and the primary comes back first, from a snapshot.
+    &[
+        Beat(None, PRIMARY, Fault::DiskRestored(30), 0..=0, 10..=50),
+        Beat(None, STANDBYS, Fault::PowerOff, 0..=0, 100..=400),
+    ],
+    // The same, from one that is newer than the floor, and only just ahead of the others.
+    &[
+        Beat(None, PRIMARY, Fault::DiskRestored(0), 0..=0, 10..=20),
+        Beat(None, STANDBYS, Fault::PowerOff, 0..=0, 10..=30),
+    ],
+    // The one standby that has the latest commits loses them, and then the primary goes.
+    &[
+        Beat(None, Target::Standby(1), Fault::SlowReplica, 0..=0, 200..=300),
+        Beat(None, STANDBY, Fault::DiskRestored(20), 80..=100, 0..=20),
+        Beat(None, PRIMARY, Fault::PowerOff, 100..=130, 200..=400),
+    ],
+    // The same, and it has caught up a little by then.
+    &[
+        Beat(None, STANDBYS, Fault::SlowReplica, 0..=0, 200..=300),
+        Beat(None, STANDBY, Fault::DiskSwapped(5), 80..=100, 0..=0),
+        Beat(None, PRIMARY, Fault::PowerOff, 100..=130, 200..=400),
+    ],
+    // A standby is promoted while its agent is away, and is back for the next election.
+    &[
+        Beat(None, STANDBY, Fault::AgentKilled, 0..=0, 100..=150),
+        Beat(None, STANDBY, Fault::PromotedByHand, 5..=10, 0..=0),
+        Beat(None, PRIMARY, Fault::PowerOff, 90..=200, 200..=400),
+    ],
+    // The same, on the timeline that it was on.
+    &[
+        Beat(None, STANDBY, Fault::AgentKilled, 0..=0, 150..=200),
+        Beat(None, STANDBY, Fault::StartedWritable, 5..=10, 140..=250),
+        Beat(None, PRIMARY, Fault::PowerOff, 90..=140, 200..=400),
+    ],
+    // The same, and nothing but the log itself shows it.
+    &[
+        Beat(None, STANDBY, Fault::AgentKilled, 0..=0, 100..=150),
+        Beat(None, STANDBY, Fault::ReplicationCut, 0..=0, 100..=200),
+        Beat(None, STANDBY, Fault::ForkedUnseen, 5..=10, 0..=0),
+        Beat(None, PRIMARY, Fault::PowerOff, 60..=250, 200..=400),
+    ],
+    // The primary's old disk is started by hand.
+    &[
+        Beat(None, PRIMARY, Fault::AgentKilled, 0..=0, 120..=200),
+        Beat(None, STANDBYS, Fault::AgentKilled, 0..=0, 150..=400),
+        Beat(None, PRIMARY, Fault::DiskSwapped(10), 1..=5, 0..=0),
+        Beat(None, PRIMARY, Fault::StartedWritable, 6..=20, 300..=400),
+    ],
+    // A standby is replaced while it is off, and is back when the primary goes.
+    &[
+        Beat(None, STANDBY, Fault::PowerOff, 0..=0, 30..=150),
+        Beat(None, STANDBY, Fault::Twin, 1..=10, 30..=150),
+        Beat(None, Target::Standby(1), Fault::SlowReplica, 0..=0, 200..=300),
+        Beat(None, PRIMARY, Fault::PowerOff, 20..=150, 200..=400),
+    ],
+    // A copy of the primary starts beside it.
+    &[
+        Beat(None, PRIMARY, Fault::CopiedTwin, 0..=0, 200..=400),
+        Beat(None, PRIMARY, Fault::ApiCut, 0..=50, 100..=300),
+    ],
+    // A standby reads an empty store, and then loses sight of the primary.
+    &[
+        Beat(None, STANDBY, Fault::WrongStore, 0..=0, 500..=700),
+        Beat(None, STANDBY, Fault::ApiCut, 100..=400, 100..=300),
+    ],
+    // The primary does.
+    &[
+        Beat(None, PRIMARY, Fault::WrongStore, 0..=0, 300..=600),
+        Beat(None, PRIMARY, Fault::ApiCut, 0..=200, 200..=300),
+    ],
+    // The primary's disk is put back while its standbys are cut off.
+    &[
+        Beat(None, STANDBYS, Fault::ApiCut, 0..=0, 0..=100),
+        Beat(None, PRIMARY, Fault::DiskSwapped(0), 5..=10, 0..=0),
+    ],
+];

@@ -94,6 +94,25 @@ pub enum Fault {
     FailingActions,
     /// Actions other than stops begin, and take effect only when this is healed.
     HeldActions,
+
+    /// Its host is off, and comes back with its disk as it was so many tenths of `ttl` ago.
+    DiskRestored(u8),
+    /// Once: its service is killed and its disk put back likewise, under the running agent.
+    DiskSwapped(u8),
+    /// Once: someone promotes its standby, and writes to it.
+    PromotedByHand,
+    /// Someone stops its service, starts it as a primary on the same timeline, and writes to it.
+    /// Without checksums this applies only to data that its agent knows as another's standby.
+    StartedWritable,
+    /// Once: the same, and then starts it as a standby again, all unseen by any agent. It applies
+    /// only to a service with checksums whose agent is down.
+    ForkedUnseen,
+    /// Another host runs under its name, with an empty disk.
+    Twin,
+    /// The same, with a copy of its disk.
+    CopiedTwin,
+    /// Its address for the store leads to another, which started out empty.
+    WrongStore,
 }
 
 impl Fault {
@@ -106,6 +125,9 @@ impl Fault {
                 | Self::CountdownRestarts
                 | Self::GuardKilled
                 | Self::ServiceCrash
+                | Self::DiskSwapped(_)
+                | Self::PromotedByHand
+                | Self::ForkedUnseen
         )
     }
 }
@@ -162,6 +184,13 @@ pub enum Operation {
     /// Deletes the leader key and the lease record. It applies only if every agent has had time to
     /// see them, because the lock promises nothing to one that has not.
     DeleteLock,
+    /// Replaces the store with an empty one. It applies only if every running agent remembers the
+    /// cluster, and one that does not is not started meanwhile: to that one the cluster is new.
+    EmptyStore,
+    /// Likewise puts the store back to so many tenths of `ttl` ago, all but `config` and `failover`.
+    RestoreStore(u8),
+    /// Declares a member's data to be the cluster's, vouching for the old primary if its host is off.
+    AcceptData(Member),
     /// The clients write so many bytes a second from now on.
     Traffic(u64),
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use dcs_core::Ttl;
 use fastrand::Rng;
-use ha_engine::{Settings, SyncMode, Tags};
+use ha_engine::{Abilities, Discard, Settings, SyncMode, Tags};
 
-use crate::episodes::{Beat, EPISODES};
+use crate::episodes::{Beat, EPISODES, MISTAKES};
 use crate::plan::{MOST_STEPS, STORM};
 use crate::world::clock::MOST_DRIFT;
 use crate::{
@@ -42,15 +42,28 @@ impl Plan {
 
     /// The same, starting with a given number of members if there is one.
     pub fn with_members(members: Option<usize>, seed: u64) -> Self {
+        let mut plan = Self::without_mistakes(members, seed);
+        let mut dice = Dice::new(seed, 3);
+        if dice.chance(35) {
+            plan.blueprint.service = dice.service();
+        }
+        plan.add_mistakes();
+        plan
+    }
+
+    /// The same with faults only, and only on PostgreSQL and Redis.
+    pub fn without_mistakes(members: Option<usize>, seed: u64) -> Self {
         let mut dice = Dice::new(seed, 1);
         let drawn = dice.pick(&[1, 2, 2, 3, 3, 3, 3, 3, 3, 4, 4, 5, 5, 6, 7]);
         let blueprint = dice.blueprint(members.unwrap_or(drawn));
         Self::generate(blueprint, seed, true)
     }
 
-    /// The plan of one seed on a given cluster, whose settings, tags and size no step changes.
+    /// The plan of one seed on a given cluster, whose settings and tags no step changes.
     pub fn for_blueprint(blueprint: Blueprint, seed: u64) -> Self {
-        Self::generate(blueprint, seed, false)
+        let mut plan = Self::generate(blueprint, seed, false);
+        plan.add_mistakes();
+        plan
     }
 
     fn generate(blueprint: Blueprint, seed: u64, reconfigure: bool) -> Self {
@@ -58,6 +71,21 @@ impl Plan {
         let mut steps = Storm { dice: Dice::new(seed, 2), ttl, members, reconfigure }.steps();
         steps.sort_by_key(|step| step.at);
         Self { seed, blueprint, steps }
+    }
+
+    /// Half of all plans have mistakes, some of them with few faults to drown them.
+    fn add_mistakes(&mut self) {
+        let (ttl, members) = (self.blueprint.settings.ttl, self.blueprint.members.len());
+        let mut storm = Storm { dice: Dice::new(self.seed, 4), ttl, members, reconfigure: false };
+        if storm.dice.chance(50) {
+            let kept = storm.dice.pick(&[20, 50, 100]);
+            self.steps.retain(|step| {
+                step.deed == Deed::Operate(Operation::Resume) || storm.dice.chance(kept)
+            });
+            self.steps.extend(storm.mistakes());
+            self.steps.truncate(MOST_STEPS);
+            self.steps.sort_by_key(|step| step.at);
+        }
     }
 }
 
@@ -116,6 +144,18 @@ impl Dice {
         }
     }
 
+    /// Any kind of service that the API allows.
+    fn service(&mut self) -> ServiceKind {
+        let mut abilities = Abilities::NONE;
+        (abilities.synchronous, abilities.durable) = (self.chance(75), self.chance(75));
+        abilities.checksums = self.chance(50);
+        let mut kind = ServiceKind::new(abilities);
+        (kind.timelines, kind.can_rewind) = (self.chance(50), self.chance(60));
+        kind.discard =
+            self.pick(&[Discard::Never, Discard::AfterFailedRewind, Discard::WhenDiverged]);
+        kind
+    }
+
     fn tags(&mut self, members: usize) -> Tags {
         Tags {
             failover_priority: self.pick(&[0, 1, 1, 2, 3]),
@@ -148,7 +188,7 @@ impl Storm {
         let faults: Vec<_> = (0..3 + self.dice.below(10)).map(|_| self.fault()).collect();
         let operations: Vec<_> = (0..self.dice.below(5)).map(|_| self.dice.below(100)).collect();
         for _ in 0..self.dice.below(3) {
-            self.add_episode(&mut steps);
+            self.add_episode(&EPISODES, &mut steps);
         }
         let (wanted, mut certain) = (steps.len() + 5 + self.dice.below(35), 0);
         while steps.len() < wanted || certain < FEWEST_FAULTS {
@@ -173,13 +213,68 @@ impl Storm {
                 }
             }
         }
-        steps.truncate(MOST_STEPS);
+        steps.truncate(MOST_STEPS * 2 / 3);
         steps
     }
 
-    fn add_episode(&mut self, steps: &mut Vec<Step>) {
+    fn mistakes(&mut self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for _ in 0..self.dice.below(3) {
+            self.add_episode(&MISTAKES, &mut steps);
+        }
+        for _ in 0..=self.dice.below(4) {
+            let at = self.span(200, u64::from(STORM - 2) * 100);
+            let age = self.dice.pick(&[0, 1, 3, 10, 30, 100, 250]);
+            let (member, cue) =
+                (self.member(), self.dice.chance(25).then(|| self.dice.pick(&CUES)));
+            let fault = self.dice.pick(&[
+                Fault::DiskRestored(age),
+                Fault::DiskRestored(age),
+                Fault::DiskSwapped(age),
+                Fault::PromotedByHand,
+                Fault::StartedWritable,
+                Fault::ForkedUnseen,
+                Fault::Twin,
+                Fault::CopiedTwin,
+                Fault::WrongStore,
+            ]);
+            let operation = self.dice.pick(&[
+                Operation::EmptyStore,
+                Operation::RestoreStore(age),
+                Operation::AcceptData(member),
+            ]);
+            let deed = if self.dice.chance(70) {
+                self.injection(fault, cue.is_some())
+            } else {
+                Deed::Operate(operation)
+            };
+            steps.push(Step { at, cue, deed });
+        }
+        if self.dice.chance(15) {
+            self.add_promotion_in_a_pause(&mut steps);
+        }
+        steps
+    }
+
+    fn add_promotion_in_a_pause(&mut self, steps: &mut Vec<Step>) {
+        let mut at = self.span(200, u64::from(STORM - 6) * 100);
+        let (standby, lasts) = (Target::Standby(self.dice.below(2)), Some(self.span(0, 400)));
+        let inject = |target, fault| Deed::Inject { target, fault, lasts };
+        for deed in [
+            inject(Target::Standby(0), Fault::SlowReplica),
+            Deed::Operate(Operation::Pause),
+            inject(Target::Primary, self.dice.pick(&[Fault::ServiceCrash, Fault::Isolated])),
+            inject(standby, Fault::PromotedByHand),
+            Deed::Operate(Operation::Resume),
+        ] {
+            steps.push(Step { at, cue: None, deed });
+            at += self.span(0, 100);
+        }
+    }
+
+    fn add_episode(&mut self, episodes: &[&[Beat]], steps: &mut Vec<Step>) {
         let start = self.span(100, u64::from(STORM - 6) * 100);
-        for &Beat(cue, target, fault, ref after, ref lasts) in self.dice.pick(&EPISODES) {
+        for &Beat(cue, target, fault, ref after, ref lasts) in self.dice.pick(episodes) {
             let at = start + self.span(*after.start(), *after.end());
             let lasts = Some(self.span(*lasts.start(), *lasts.end()));
             steps.push(Step { at, cue, deed: Deed::Inject { target, fault, lasts } });
@@ -208,7 +303,7 @@ impl Storm {
             Fault::StoreCut | Fault::StoreErrors | Fault::StoreLossy | Fault::StoreSlow(_) => {
                 (fault, self.dice.chance(40))
             }
-            Fault::DiskLost => (fault, false),
+            Fault::DiskLost | Fault::Twin | Fault::CopiedTwin => (fault, false),
             _ => (fault, self.dice.chance(10)),
         };
         let target = match self.dice.below(10) {

@@ -25,6 +25,8 @@ pub struct Branch {
     pub identity: Arc<str>,
     pub timeline: Timeline,
     pub history: Arc<[Fork]>,
+    /// It was written by hand, and no agent has taken it for the cluster's.
+    pub is_stray: bool,
 }
 
 #[derive(Debug, Default)]
@@ -48,7 +50,14 @@ impl Tree {
     pub fn plant(&mut self, timeline: Timeline) -> Log {
         let root = self.next_id();
         let identity = (7000 + root).to_string().into();
-        self.branches.push(Branch { parent: None, root, identity, timeline, history: [].into() });
+        self.branches.push(Branch {
+            parent: None,
+            root,
+            identity,
+            timeline,
+            history: [].into(),
+            is_stray: false,
+        });
         Log { branch: root, end: OPENING }
     }
 
@@ -61,14 +70,65 @@ impl Tree {
             false => old.history.iter().copied().chain([fork]).collect(),
         };
         let (root, identity) = (old.root, old.identity.clone());
-        self.branches.push(Branch { parent: Some(log), root, identity, timeline, history });
+        self.branches.push(Branch {
+            parent: Some(log),
+            root,
+            identity,
+            timeline,
+            history,
+            is_stray: false,
+        });
         Log { branch: self.next_id() - 1, end: log.end + OPENING }
     }
 
-    /// Whether any branch of the same cluster as `log` is on `timeline`.
+    pub fn mark_stray(&mut self, log: Log, is_stray: bool) {
+        self.branches[log.branch].is_stray = is_stray;
+    }
+
+    fn branches_of(&self, log: Log) -> impl Iterator<Item = Log> {
+        std::iter::successors(Some(log), |log| self.branch(*log).parent)
+    }
+
+    /// Whether a log holds anything that was written by hand.
+    pub fn is_stray(&self, log: Log) -> bool {
+        self.branches_of(log).any(|part| self.branch(part).is_stray)
+    }
+
+    /// Makes all of a log the cluster's.
+    pub fn adopt(&mut self, log: Log) {
+        self.branches_of(log)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|part| self.mark_stray(part, false));
+    }
+
+    /// How much two logs seem to have in common, to one who goes by their timelines alone.
+    pub fn seemingly_common(&self, a: Log, b: Log) -> u64 {
+        let stretches = |log: Log| {
+            let branch = self.branch(log);
+            branch
+                .history
+                .iter()
+                .copied()
+                .chain([Fork { ended: branch.timeline, at: Position(log.end) }])
+        };
+        let mut common = 0;
+        for (ours, theirs) in stretches(a).zip(stretches(b)).take_while(|(a, b)| a.ended == b.ended)
+        {
+            common = ours.at.min(theirs.at).0;
+            if ours != theirs {
+                break;
+            }
+        }
+        common
+    }
+
+    /// Whether any branch of the same cluster as `log` that an agent began is on `timeline`.
     pub fn has_timeline(&self, log: Log, timeline: Timeline) -> bool {
         let root = self.branch(log).root;
-        self.branches.iter().any(|branch| branch.root == root && branch.timeline == timeline)
+        self.branches
+            .iter()
+            .any(|branch| branch.root == root && !branch.is_stray && branch.timeline == timeline)
     }
 
     /// The first `end` bytes of `log`.

@@ -31,6 +31,9 @@ struct Args {
     /// Start with this many members, whatever the seed would choose
     #[arg(long, value_name = "N", value_parser = up_to(Member::LIMIT))]
     members: Option<usize>,
+    /// Leave out operators' mistakes, and services other than PostgreSQL and Redis
+    #[arg(long)]
+    faults_only: bool,
     /// Replay one seed and print its timeline
     #[arg(long, value_name = "S", conflicts_with_all = ["seeds", "first_seed", "threads", "keep_going"])]
     seed: Option<u64>,
@@ -55,7 +58,8 @@ impl Args {
     fn plan(&self, seed: u64) -> Plan {
         #[cfg(deliberate_bugs)]
         dcs_core::bugs::activate(self.bug);
-        Plan::with_members(self.members, seed)
+        let make = if self.faults_only { Plan::without_mistakes } else { Plan::with_members };
+        make(self.members, seed)
     }
 }
 

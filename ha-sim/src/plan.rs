@@ -15,7 +15,7 @@ pub(crate) const STORM: u32 = 27;
 /// A run lasts at least so many.
 const SHORTEST_RUN: u64 = 30;
 /// No generated plan has more steps.
-pub(crate) const MOST_STEPS: usize = 80;
+pub(crate) const MOST_STEPS: usize = 120;
 
 /// Everything that decides a run. Running it twice gives the same result.
 #[derive(Clone, PartialEq)]
@@ -53,6 +53,16 @@ pub enum Deed {
     },
     /// An operator acts.
     Operate(Operation),
+}
+
+impl Deed {
+    fn looks_back(self) -> bool {
+        matches!(
+            self,
+            Self::Inject { fault: Fault::DiskRestored(_) | Fault::DiskSwapped(_), .. }
+                | Self::Operate(Operation::RestoreStore(_))
+        )
+    }
 }
 
 /// Whom a fault strikes, decided when it does.
@@ -109,7 +119,8 @@ pub struct Outcome {
 }
 
 impl Plan {
-    /// Runs the plan, stops the faults, and waits for the cluster to recover.
+    /// Runs the plan, stops the faults, and waits for the cluster to recover: first by itself,
+    /// and then with the commands that its members ask for.
     pub fn run(&self) -> Outcome {
         self.execute(false)
     }
@@ -122,11 +133,16 @@ impl Plan {
     fn execute(&self, recorded: bool) -> Outcome {
         let mut world = World::new(self.blueprint.clone(), self.seed, recorded);
         let ran = catch_unwind(AssertUnwindSafe(|| {
+            world.past =
+                self.steps.iter().any(|step| step.deed.looks_back()).then(Default::default);
             self.steps.iter().for_each(|step| world.schedule(*step));
             world.members().for_each(|member| world.start_agent(member));
             world.run_until(u64::from(STORM) * world.ttl);
             if world.violation.is_none() {
                 world.settle(SHORTEST_RUN * world.ttl);
+            }
+            if world.violation.is_none() {
+                world.follow_advice();
             }
         }));
         if let Err(panic) = ran {

@@ -26,7 +26,7 @@ impl Sim {
     /// # Panics
     /// If the blueprint has no members, or more than [`Member::LIMIT`].
     pub fn new(blueprint: Blueprint, seed: u64) -> Self {
-        let mut world = World::new(blueprint, seed, true);
+        let mut world = scripted(blueprint, seed);
         world.members().for_each(|member| world.start_agent(member));
         Self { world }
     }
@@ -38,7 +38,7 @@ impl Sim {
 
     /// The same, with other delays and tosses of the coin.
     pub fn formed_with_seed(blueprint: Blueprint, seed: u64) -> Result<Self, Failure> {
-        let mut sim = Self { world: World::new(blueprint, seed, true) };
+        let mut sim = Self { world: scripted(blueprint, seed) };
         sim.world.start_agent(A);
         sim.run_until("a first primary", 3.0, |sim| sim.primary() == Some(A))?;
         sim.world.members().skip(1).for_each(|member| sim.world.start_agent(member));
@@ -213,6 +213,12 @@ impl Sim {
         static EMPTY: Timeline = Timeline { entries: Vec::new() };
         self.world.timeline.as_ref().unwrap_or(&EMPTY)
     }
+}
+
+fn scripted(blueprint: Blueprint, seed: u64) -> World {
+    let mut world = World::new(blueprint, seed, true);
+    world.past = Some(Default::default());
+    world
 }
 
 impl Drop for Sim {

@@ -26,6 +26,8 @@ pub struct Tally {
     pub needless_demotions: u64,
     /// The runs that ended without a primary, because no member was eligible.
     pub ended_with_nobody_eligible: u64,
+    /// The promotions that lost commits to a restore which was newer than the floor.
+    pub excused_losses: u64,
 }
 
 fn merge<K: Ord>(into: &mut BTreeMap<K, u64>, from: BTreeMap<K, u64>) {
@@ -43,6 +45,7 @@ impl std::ops::AddAssign for Tally {
         merge(&mut self.transitions, other.transitions);
         self.promotions += other.promotions;
         self.demotions += other.demotions;
+        self.excused_losses += other.excused_losses;
         self.needless_demotions += other.needless_demotions;
         self.ended_with_nobody_eligible += other.ended_with_nobody_eligible;
     }
@@ -61,6 +64,7 @@ impl fmt::Display for Tally {
         writeln!(f, "{:10}  promotions", self.promotions)?;
         writeln!(f, "{:10}  demotions that no operator asked for", self.demotions)?;
         writeln!(f, "{:10}  needless demotions", self.needless_demotions)?;
+        writeln!(f, "{:10}  losses to a restore newer than the floor", self.excused_losses)?;
         writeln!(f, "{:10}  runs ended with nobody eligible", self.ended_with_nobody_eligible)
     }
 }

@@ -26,6 +26,9 @@ pub enum Violation {
     /// In strict mode, a commit was acknowledged that no standby has.
     #[error("unreplicated commit: {0} acknowledged one on its own in strict mode")]
     UnreplicatedCommit(Member),
+    /// An agent deleted data that it had no leave to.
+    #[error("deleted data: {0} discarded its data {1}")]
+    Deleted(Member, &'static str),
     /// Two promotions started a timeline with one number.
     #[error("timeline reused: {0} was promoted to timeline {1}, which exists already")]
     TimelineReused(Member, ha_engine::Timeline),

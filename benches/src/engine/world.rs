@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use ha_engine::records::Cluster;
 use ha_engine::{
     Abilities, Action, Condition, Config, Effect, Engine, Fields, Fork, Id, Input, Position,
-    Replica, Report, Setup, Tags, Timeline,
+    Replica, Report, Setup, Timeline,
 };
 
 /// How long each message takes.
@@ -83,16 +83,12 @@ pub fn record(members: usize) -> [Trace; 2] {
 
 fn member(index: usize) -> Member {
     let name: Arc<str> = index.to_string().into();
-    let setup = Setup {
-        holder: Holder { name: name.clone(), nonce: Nonce::random() },
-        api_url: name.clone(),
-        conn_url: name,
-        tags: Tags { failover_priority: if index == 1 { 2 } else { 1 }, ..Tags::default() },
-        abilities: Abilities { synchronous: true, durable: true },
-        config: Config::for_new_cluster(Fields::new()).expect("the defaults are valid"),
-        may_bootstrap: index == 0,
-        inherited_lease: None,
-    };
+    let holder = Holder { name: name.clone(), nonce: Nonce::random() };
+    let abilities = Abilities::NONE.synchronous().durable();
+    let mut setup = Setup::new(holder, name.clone(), name, abilities, index as u64);
+    setup.tags.failover_priority = if index == 1 { 2 } else { 1 };
+    setup.config = Config::for_new_cluster(Fields::new()).expect("the defaults are valid");
+    setup.may_bootstrap = index == 0;
     let engine = Engine::new(Mono::ZERO, setup.clone());
     let trace = Trace { setup, steps: Vec::new() };
     Member { engine, service: Report::new(Condition::Empty), trace, alive: true }
@@ -181,6 +177,11 @@ impl World {
                 let (to, id) = self.questions[number as usize];
                 return self.send(to, Input::Answered(id, Some(answer)));
             }
+            Effect::Stamp(id, stamp) => {
+                self.members[from].service.stamp = Some(stamp);
+                Input::Stamped(id, Ok(()))
+            }
+            Effect::FindEntry(id, _) => Input::FoundEntry(id, None),
             Effect::Guard(lease) => Input::Guarded(lease),
             Effect::Finish(..) | Effect::Changed(_) => return,
         };
@@ -194,10 +195,7 @@ impl World {
         let name: Arc<str> = index.to_string().into();
         let followers = (self.members.iter())
             .filter(|member| member.service.upstream.as_ref() == Some(&name))
-            .map(|member| Replica {
-                name: member.trace.setup.holder.name.clone(),
-                flushed: self.written,
-            });
+            .map(|member| Replica::new(member.trace.setup.holder.name.clone(), self.written));
         let replicas = followers.collect();
 
         let service = &mut self.members[index].service;

@@ -29,6 +29,9 @@ pub struct LockMachine {
 
     tenure: Option<Tenure>,
     ended: Option<(Token, Ending)>,
+    terms_started: u64,
+    /// The counter in the last write that was confirmed.
+    confirmed_counter: u64,
     seen: Option<Observation>,
     seen_at: Mono,
     expiry: Expiry,
@@ -81,6 +84,8 @@ impl LockMachine {
             adopts_foreign_key: false,
             tenure: None,
             ended: None,
+            terms_started: 0,
+            confirmed_counter: 0,
             seen: None,
             seen_at: Mono::ZERO,
             expiry: Expiry::default(),
@@ -170,6 +175,12 @@ impl LockMachine {
     /// The running term. It ends by the clock, whether or not any call returns.
     pub fn tenure(&self, now: Mono) -> Option<Tenure> {
         self.tenure.filter(|tenure| now < tenure.lease.stop_at())
+    }
+
+    /// How often this machine has taken the lock other than by going on from its own last write.
+    /// Unlike the token, it also shows a move to another store that has the same number.
+    pub fn terms_started(&self) -> u64 {
+        self.terms_started
     }
 
     /// The last term that ended, and why.

@@ -97,6 +97,11 @@ impl LockMachine {
     }
 
     fn wrote(&mut self, now: Mono, version: Version, record: LeaseRecord) {
+        let replaced = self.seen.as_ref().and_then(|seen| seen.record.as_ref());
+        let goes_on = replaced
+            .is_some_and(|old| old.token == record.token && old.counter >= self.confirmed_counter);
+        self.terms_started += u64::from(!goes_on);
+        self.confirmed_counter = record.counter;
         self.reached_store(now);
         self.must_write = false;
         self.acquire_in_doubt = false;

@@ -3,6 +3,7 @@
 //! Its log is only a length and a timeline, and replication is instant unless it is stalled.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use ha_engine::{
@@ -10,6 +11,7 @@ use ha_engine::{
     Timeline,
 };
 use ha_runtime::{Resource, ResourceError, async_trait};
+use tempfile::TempDir;
 use tokio::sync::Notify;
 
 /// Every member's service. Each one's `conn_url` is its name.
@@ -27,6 +29,8 @@ struct Node {
 pub struct Toy {
     name: Name,
     all: Services,
+    /// Only the agent's stamp is on disk.
+    dir: Arc<TempDir>,
     changed: Arc<Notify>,
 }
 
@@ -35,7 +39,8 @@ impl Services {
     pub fn add(&self, name: &str) -> Toy {
         let changed = Arc::new(Notify::new());
         let node = Node { report: Report::new(Condition::Empty), stalled: false, changed };
-        let toy = Toy { name: name.into(), all: self.clone(), changed: node.changed.clone() };
+        let dir = Arc::new(TempDir::new().expect("a temporary directory"));
+        let toy = Toy { name: name.into(), all: self.clone(), dir, changed: node.changed.clone() };
         self.nodes().insert(name.into(), node);
         toy
     }
@@ -123,7 +128,7 @@ fn replicate(nodes: &mut BTreeMap<Name, Node>) {
         if !*stalled {
             copy_log(source, report);
         }
-        let replica = Replica { name: name.clone(), flushed: report.position.unwrap_or_default() };
+        let replica = Replica::new(name.clone(), report.position.unwrap_or_default());
         replicas.entry(upstream.clone()).or_default().push(replica);
     }
     for (name, node) in nodes {
@@ -144,7 +149,11 @@ fn can_stream(standby: &Report, source: &Report) -> bool {
 #[async_trait]
 impl Resource for Toy {
     fn abilities(&self) -> Abilities {
-        Abilities { synchronous: true, durable: true }
+        Abilities::NONE.synchronous().durable()
+    }
+
+    fn data_dir(&self) -> Option<PathBuf> {
+        Some(self.dir.path().into())
     }
 
     async fn probe(&self) -> Report {
@@ -157,13 +166,10 @@ impl Resource for Toy {
 
     async fn bootstrap(&self) -> Result<(), ResourceError> {
         self.change(|report| {
-            *report = Report {
-                identity: Some(format!("made by {}", self.name).into()),
-                timeline: Timeline(1),
-                position: Some(Position(1)),
-                can_rewind: true,
-                ..Report::new(Condition::Stopped { was_primary: true })
-            }
+            *report = Report::new(Condition::Stopped { was_primary: true });
+            report.identity = Some(format!("made by {}", self.name).into());
+            (report.timeline, report.position, report.can_rewind) =
+                (Timeline(1), Some(Position(1)), true);
         });
         Ok(())
     }

@@ -6,31 +6,28 @@
 mod store;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dcs_core::{Holder, Mono, Nonce};
 use ha_engine::{
-    Abilities, Action, Condition, Effect, Engine, Input, Position, Report, Settings, Setup, Tags,
+    Abilities, Action, Condition, Effect, Engine, Input, Position, Report, Settings, Setup, Stamp,
 };
 
 use store::Store;
 
 fn main() {
-    let setup = Setup {
-        holder: Holder { name: "solo".into(), nonce: Nonce(1) },
-        api_url: "http://solo/patroni".into(),
-        conn_url: "log://solo".into(),
-        tags: Tags::default(),
-        abilities: Abilities { synchronous: false, durable: true },
-        config: Settings { failsafe_mode: false, ..Settings::default() }.into(),
-        may_bootstrap: false,
-        inherited_lease: None,
-    };
+    let holder = Holder { name: "solo".into(), nonce: Nonce(1) };
+    // A real driver draws the nonce and the seed at random.
+    let mut setup =
+        Setup::new(holder, "http://solo/patroni", "log://solo", Abilities::NONE.durable(), 1);
+    setup.config = Settings { failsafe_mode: false, ..Settings::default() }.into();
     let mut member = Member {
         engine: Engine::new(Mono::ZERO, setup),
         now: Mono::ZERO,
         store: Some(Store::default()),
         service: Condition::Stopped { was_primary: false },
+        stamp: None,
     };
     member.run_for(Duration::from_secs(5));
 
@@ -49,6 +46,8 @@ struct Member {
     now: Mono,
     store: Option<Store>,
     service: Condition,
+    /// What a real driver stores with the data.
+    stamp: Option<Arc<Stamp>>,
 }
 
 impl Member {
@@ -79,12 +78,14 @@ impl Member {
                 None
             }
             Effect::Probe(id) => {
-                let sealed = self.service == Condition::Standby;
-                let position = Some(Position(0));
-                Some(Input::Probed(
-                    id,
-                    Report { position, sealed, ..Report::new(self.service.clone()) },
-                ))
+                let mut report = Report::new(self.service.clone());
+                (report.position, report.stamp) = (Some(Position(0)), self.stamp.clone());
+                report.sealed = self.service == Condition::Standby;
+                Some(Input::Probed(id, report))
+            }
+            Effect::Stamp(id, stamp) => {
+                self.stamp = Some(stamp);
+                Some(Input::Stamped(id, Ok(())))
             }
             Effect::Act(id, action) => {
                 self.service = match action {

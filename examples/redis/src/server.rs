@@ -85,7 +85,7 @@ fn report(info: &InfoDict) -> Report {
 #[async_trait]
 impl Resource for Redis {
     fn abilities(&self) -> Abilities {
-        Abilities { synchronous: false, durable: false }
+        Abilities::NONE
     }
 
     async fn probe(&self) -> Report {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use dcs_core::StoreError;
 
+use super::Unproven;
 use crate::{LogEnd, Name, Timeline, Unfit};
 
 /// Whether a member may be promoted.
@@ -36,12 +37,32 @@ pub enum Grounds {
     },
     /// An operator's failover sets aside this reason, and accepts the loss.
     Forced(Box<Reason>),
+    /// The store has lost its records, and no member that anyone remembers has more of the log.
+    EveryMember,
+    /// An operator has declared its data to be the cluster's.
+    Accepted,
+}
+
+impl Verdict {
+    /// A short fixed name for the rule that decided it, for programs.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Undecided(_) => "undecided",
+            Self::Ineligible(reason) => reason.label(),
+            Self::Eligible(Grounds::WholeLog) => "whole_log",
+            Self::Eligible(Grounds::Quorum { .. }) => "quorum",
+            Self::Eligible(Grounds::WithinLag { .. }) => "within_lag",
+            Self::Eligible(Grounds::Forced(_)) => "forced",
+            Self::Eligible(Grounds::EveryMember) => "every_member",
+            Self::Eligible(Grounds::Accepted) => "accepted",
+        }
+    }
 }
 
 impl Grounds {
     /// Whether the member is shown to hold every acknowledged commit.
     pub fn is_proven(&self) -> bool {
-        matches!(self, Self::WholeLog | Self::Quorum { .. })
+        matches!(self, Self::WholeLog | Self::Quorum { .. } | Self::EveryMember)
     }
 }
 
@@ -74,6 +95,15 @@ pub enum Reason {
     /// The last primary was paused, and has not been heard from since.
     #[error("{0} was last heard from while the cluster was paused, so nothing has stopped it")]
     PrimaryUnguarded(Name),
+    /// Its data is not shown to be the cluster's, or to be all that it once was.
+    #[error(transparent)]
+    Unproven(Unproven),
+    /// The store has lost records, and this member of the cluster has not been heard through it.
+    #[error("the store has lost records that members have seen, and {0} has not joined it")]
+    StoreBehind(Name),
+    /// An operator has accepted this other member's data, and the request still stands.
+    #[error("an operator has accepted the data of {0}")]
+    OtherAccepted(Name),
     /// It lacks too much.
     #[error("it is {lag} bytes behind, and maximum_lag_on_failover is {limit}")]
     Lagging {
@@ -106,6 +136,9 @@ pub enum Reason {
         /// How many it takes.
         needed: usize,
     },
+    /// It needs the vote of a member that has been restarted, while this other member has more.
+    #[error("{0} has more of the log, and a voter that was restarted may have lost just that")]
+    Contested(Name),
     /// An eligible member has more of the log.
     #[error("{member} is ahead, at {log}")]
     Behind {
@@ -120,6 +153,30 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// A short fixed name for the rule, for programs.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Unreachable => "unreachable",
+            Self::Unfit(_) => "unfit",
+            Self::NoFailover => "nofailover",
+            Self::Paused => "paused",
+            Self::BadRecord(_) => "bad_record",
+            Self::PrimaryAlive(_) => "primary_alive",
+            Self::NotInFailsafe => "not_in_failsafe",
+            Self::PrimaryUnguarded(_) => "primary_unguarded",
+            Self::Unproven(_) => "unproven",
+            Self::StoreBehind(_) => "store_behind",
+            Self::OtherAccepted(_) => "other_accepted",
+            Self::Lagging { .. } => "lagging",
+            Self::OldTimeline { .. } => "old_timeline",
+            Self::NotInSyncSet { .. } => "not_in_sync_set",
+            Self::TooFewVotes { .. } => "too_few_votes",
+            Self::Contested(_) => "contested",
+            Self::Behind { .. } => "behind",
+            Self::Outranked(_) => "outranked",
+        }
+    }
+
     /// Whether an operator's failover sets this reason aside, at the risk of losing commits.
     pub fn is_waived_by_failover(&self) -> bool {
         matches!(
@@ -128,20 +185,29 @@ impl Reason {
                 | Self::OldTimeline { .. }
                 | Self::NotInSyncSet { .. }
                 | Self::TooFewVotes { .. }
+                | Self::Contested(_)
                 | Self::Behind { .. }
                 | Self::Outranked(_)
-        )
+        ) || matches!(self, Self::Unproven(why) if !why.is_foreign())
     }
 
     /// What an operator can do about it.
     pub fn remedy(&self) -> &'static str {
         match self {
             Self::Behind { .. } | Self::Outranked(_) => "none needed: another member comes first",
+            Self::Unproven(_) => {
+                "let it rejoin under another leader, or make its data the cluster's with accept-data"
+            }
+            Self::StoreBehind(_) => {
+                "check the store's address and the scope, start every member, or choose the \
+                 cluster's data with accept-data"
+            }
+            Self::OtherAccepted(_) => "start that member, or cancel the request",
             _ if self.is_waived_by_failover() => {
                 "bring the missing members back, or accept the loss with a failover to this member"
             }
             Self::NotInFailsafe | Self::PrimaryUnguarded(_) => {
-                "bring the old primary back, or make sure that it is down and say so in a failover"
+                "bring the old primary back, or make sure that it is down and say so with --old-primary-is-down"
             }
             Self::NoFailover => "remove the tag and reload the member",
             Self::Paused => "resume the cluster, or name this member in a failover",
@@ -160,6 +226,10 @@ impl fmt::Display for Grounds {
                 write!(f, "it holds every acknowledged commit, by {votes} of {needed} votes needed")
             }
             Self::WithinLag { lag } => write!(f, "it is within the lag limit, {lag} bytes behind"),
+            Self::EveryMember => {
+                f.write_str("every member has answered, and none has more of the log")
+            }
+            Self::Accepted => f.write_str("an operator has accepted its data as the cluster's"),
             Self::Forced(reason) => write!(f, "an operator named it, although {reason}"),
         }
     }

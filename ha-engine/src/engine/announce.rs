@@ -64,6 +64,7 @@ fn is_news(old: &Member, new: &Member) -> bool {
             new.pause,
         )
         || old.tags != new.tags
+        || old.data_id != new.data_id
         || differ_in_kind(&old.other, &new.other)
 }
 
@@ -78,6 +79,7 @@ impl MemberContext {
             (Some(Action::Rewind { .. }), _) => MemberState::Rewinding,
             _ if self.orders.restart.is_some() => MemberState::Restarting,
             (Some(Action::Stop(_)), _) => MemberState::Stopping,
+            _ if self.provenance.flaw.is_some() => MemberState::Diverged,
             (Some(Action::StartPrimary { .. } | Action::StartStandby { .. }), _)
             | (_, Some(Condition::Starting)) => MemberState::Starting,
             _ => match (&self.activity, condition) {
@@ -117,7 +119,6 @@ impl MemberContext {
             conn_url: Some(self.conn_url.clone()),
             api_url: Some(self.api_url.clone()),
             state,
-            role: member_role,
             tags: self.tags.clone(),
             timeline: report.map(|report| report.timeline).unwrap_or_default(),
             position: report.and_then(|report| report.position),
@@ -127,8 +128,16 @@ impl MemberContext {
             leader: token.is_some(),
             token,
             forks,
+            nonce: Some(self.nonce),
+            data_id: self.stamping.id().filter(|_| member_role != MemberRole::Uninitialized),
+            role: member_role,
             other: report.map(|report| report.member_fields.clone()).unwrap_or_default(),
         }
+    }
+
+    /// With another cluster's data, or another agent's name, this is no member of ours.
+    pub(super) fn announces(&self) -> bool {
+        self.service.last_report().is_some() && !self.has_foreign_data() && self.namesake.is_own()
     }
 
     pub(super) fn announce(&mut self, role: &Role) {
@@ -138,10 +147,8 @@ impl MemberContext {
             }
             self.announcer.announced(&self.out, id, false);
         }
-        // With another cluster's data, this is no member of ours.
-        let belongs = self.service.last_report().is_some_and(|it| self.foreign_data(it).is_none());
         let listed = self.ledger.cluster().map(|cluster| cluster.members.contains_key(&self.name));
-        let Some(listed) = listed.filter(|_| belongs) else { return };
+        let Some(listed) = listed.filter(|_| self.announces()) else { return };
         let member = self.describe(role);
         let due = match &self.announcer.sent {
             Some((old, at)) if !is_news(old, &member) => {

@@ -8,19 +8,19 @@ use dcs_core::{Mono, RecordName, Token, Version, bug};
 use super::guard::Arming;
 use super::leader::Leader;
 use super::peers::{Peer, Round};
+use super::promotion::Plan;
 use super::race::Election;
 use super::resign::Resigning;
 use super::{MemberContext, Role, Turn, Wants};
 use crate::eligibility::{Evidence, Grounds, Reason, Verdict};
-use crate::records::{Claim, MemberState, RecordValue, SyncRecord, value_of};
-use crate::sync_set::{self, Cover};
-use crate::{
-    Action, Activity, Condition, Demotion, Id, LogEnd, Name, Question, SyncRule, Timeline, timing,
-};
+use crate::records::{RecordValue, value_of};
+use crate::{Action, Activity, Condition, Demotion, Id, Question, Report, Unfit, timing};
 
 #[derive(Debug)]
 pub(super) struct Candidate {
     token: Token,
+    /// Which of the lock machine's terms it is.
+    term: u64,
     won_at: Mono,
     /// Only records read after this count: the old leader could write until then.
     mark: Id,
@@ -49,23 +49,23 @@ enum Stage {
     },
 }
 
-#[derive(Clone, Debug)]
-struct Plan {
-    record: Arc<SyncRecord>,
-    rule: SyncRule,
-    action: Action,
-    activity: Activity,
-}
-
 impl Candidate {
     pub fn new(cx: &MemberContext, token: Token) -> Box<Self> {
         let stage = Stage::Voting { since: cx.now() };
-        Box::new(Self { token, won_at: cx.now(), mark: cx.out.mark(), higher_claim: None, stage })
+        Box::new(Self {
+            token,
+            term: cx.lock.terms_started(),
+            won_at: cx.now(),
+            mark: cx.out.mark(),
+            higher_claim: None,
+            stage,
+        })
     }
 
     pub fn step(&mut self, cx: &mut MemberContext) -> Turn {
         let now = cx.now();
-        let Some(tenure) = cx.lock.tenure(now).filter(|tenure| tenure.token == self.token) else {
+        let Some(tenure) = cx.lock.tenure(now).filter(|_| cx.lock.terms_started() == self.term)
+        else {
             return withdraw(cx, Demotion::LeaseExpired);
         };
         let fresh = cx.ledger.read_after(self.mark);
@@ -101,7 +101,7 @@ impl Candidate {
                     cx.settings.primary_start_timeout.max(cx.out.ttl.percent(timing::PROMOTION));
                 match cx.service.finished() {
                     Some((_, Ok(()))) => {
-                        Turn::Become(Role::Leader(Leader::promoted(cx, tenure, plan.rule.clone())))
+                        Turn::Become(Role::Leader(Leader::promoted(cx, tenure, plan)))
                     }
                     Some((_, Err(cause))) => withdraw(cx, Demotion::TakeoverFailed(cause.clone())),
                     None if cx.out.due(*since + limit) => {
@@ -155,16 +155,18 @@ impl Candidate {
         }
 
         let standing = cx.standing_as(false);
-        let verdict =
-            cx.elect(Election::Final, round, Some(&standing), |it| it.decide(&cx.name, &standing));
+        cx.out.due(cx.voters_awaited_until());
+        let verdict = cx.judge_self(Election::Final, round, &report, &standing);
         let unsealed = |(_, peer): (_, &Peer)| {
             let evidence = peer.evidence(&cx.out, round);
             matches!(evidence, Evidence::Answered(its) if !its.sealed && its.log.is_some())
         };
         match verdict {
             Some(Verdict::Eligible(grounds)) => {
-                let plan = self.plan_promotion(cx, round, log, grounds);
-                self.begin_claim(cx, plan)
+                match Plan::promotion(cx, self.token, (round, &standing), (&report, log), grounds) {
+                    Some(plan) => self.begin_claim(cx, plan),
+                    None => waiting,
+                }
             }
             // A vote that is not sealed yet may still be.
             Some(Verdict::Ineligible(Reason::TooFewVotes { .. } | Reason::NotInSyncSet { .. }))
@@ -172,80 +174,10 @@ impl Candidate {
             {
                 waiting
             }
+            Some(Verdict::Ineligible(Reason::Unfit(Unfit::Checking))) => waiting,
             Some(Verdict::Ineligible(_)) => step_back(cx, timing::ABSTAIN_AFTER_REFUSAL),
             _ => waiting,
         }
-    }
-
-    /// Chooses the standbys to wait for from the first commit, and the record that allows for them.
-    fn plan_promotion(
-        &self,
-        cx: &MemberContext,
-        round: Round,
-        log: LogEnd,
-        grounds: Grounds,
-    ) -> Plan {
-        let old = cx.ledger.sync().filter(|sync| grounds.is_proven() && sync.leader.is_some());
-        let cover = old.map_or_else(Cover::default, |old| Cover {
-            voters: old
-                .voters
-                .iter()
-                .chain(&old.leader)
-                .filter(|it| **it != cx.name)
-                .cloned()
-                .collect(),
-            quorum: old.quorum,
-        });
-
-        let standbys = cx.peers.iter().filter_map(|(name, peer)| {
-            let (failover_priority, sync_priority, flushed) = match peer.lately(&cx.out) {
-                Some(answer) => {
-                    let its = answer?;
-                    let fits = its.log.filter(|its| its.timeline == log.timeline && *its <= log)?;
-                    (its.failover_priority, its.sync_priority, fits.position)
-                }
-                None => {
-                    let member =
-                        peer.present(&cx.out).filter(|it| it.state == MemberState::Running)?;
-                    (member.tags.failover_priority, member.tags.sync_priority, Default::default())
-                }
-            };
-            let promotable = failover_priority > 0;
-            (sync_priority > 0).then(|| sync_set::Standby {
-                name: name.clone(),
-                promotable,
-                sync_priority,
-                flushed,
-            })
-        });
-        let rule = cover.target(&cx.settings, &SyncRule::default(), standbys.collect());
-        let level = |name: &Name| match cx.peers.get(name).map(|peer| peer.evidence(&cx.out, round))
-        {
-            Some(Evidence::Answered(its)) => its.sealed && its.log == Some(log),
-            _ => false,
-        };
-        let cover = cover.bridge(&[&rule], cx.settings.synchronous_mode, &level);
-
-        // Someone may have been promoted and lost before anyone followed: its number is taken.
-        let heard =
-            cx.peers.iter().filter_map(|(_, peer)| Some(peer.lately(&cx.out)??.log?.timeline));
-        let recorded = cx.ledger.claim().map(|claim| claim.timeline).into_iter();
-        let recorded = recorded.chain(cx.ledger.cluster().map(|cluster| cluster.timeline()));
-        let timeline = match heard.chain(recorded).fold(log.timeline, Ord::max) {
-            _ if log.timeline == Timeline::NONE => Timeline::NONE,
-            highest => Timeline(highest.0.saturating_add(1)),
-        };
-        bug!("timeline-reused", let timeline = timeline.min(Timeline(log.timeline.0 + 1)));
-        let action = Action::Promote { sync: rule.clone(), timeline };
-        let record = self.record(cx, cover, timeline);
-        Plan { record, rule, action, activity: Activity::Promoting(self.token, grounds) }
-    }
-
-    fn record(&self, cx: &MemberContext, cover: Cover, timeline: Timeline) -> Arc<SyncRecord> {
-        cx.sync_record(
-            cover,
-            Claim { member: cx.name.clone(), token: self.token, timeline, unguarded: false },
-        )
     }
 
     fn begin_claim(&mut self, cx: &mut MemberContext, plan: Plan) -> Turn {
@@ -274,8 +206,19 @@ impl Candidate {
                 // A late write of the old leader: what was judged is no longer so.
                 return self.enter(cx, Stage::Voting { since: cx.now() });
             }
-            cx.ledger.write(&mut cx.out, RecordValue::Sync(plan.record.clone()));
-        } else if guarded && cx.service.act(&mut cx.out, plan.action.clone()) {
+            let starts_anew = matches!(
+                plan.activity,
+                Activity::StartingPrimary | Activity::Promoting(_, Grounds::Accepted)
+            );
+            if !starts_anew
+                || cx.service.last_report().cloned().is_some_and(|it| has_reset_records(cx, &it))
+            {
+                cx.ledger.write(&mut cx.out, RecordValue::Sync(plan.record.clone()));
+            }
+        } else if plan.course.clone().is_none_or(|course| cx.has_course(course))
+            && guarded
+            && cx.service.act(&mut cx.out, plan.action.clone())
+        {
             self.stage = Stage::Promoting { plan: plan.clone(), since: cx.now() };
         }
         self.stay(cx, plan.activity)
@@ -317,17 +260,28 @@ impl Candidate {
                 step_back(cx, timing::ABSTAIN_AFTER_REFUSAL)
             }
             _ => {
-                let rule = Cover::default().target(&cx.settings, &SyncRule::default(), Vec::new());
-                let timeline = report.timeline.max(cluster.timeline());
-                let record = self.record(cx, Cover::default(), timeline);
-                let action = Action::StartPrimary { sync: rule.clone() };
-                self.begin_claim(
-                    cx,
-                    Plan { record, rule, action, activity: Activity::StartingPrimary },
-                )
+                let plan = Plan::first_start(cx, self.token, &report);
+                self.begin_claim(cx, plan)
             }
         }
     }
+}
+
+/// Clears the records that describe other data than `report`'s. Returns whether that is done.
+fn has_reset_records(cx: &mut MemberContext, report: &Report) -> bool {
+    let Some(cluster) = cx.ledger.cluster() else { return false };
+    let identity = report
+        .identity
+        .as_deref()
+        .filter(|own| value_of(&cluster.initialize).is_none_or(|it| it != own));
+    let has_status = value_of(&cluster.status).is_some_and(|it| it.position.is_some());
+    let has_history = value_of(&cluster.history).is_some_and(|rows| !rows.is_empty());
+    let writes = [
+        identity.map(|own| RecordValue::Initialize(Arc::new(own.into()))),
+        has_status.then(|| RecordValue::Status(Arc::default())),
+        has_history.then(|| RecordValue::History(Arc::default())),
+    ];
+    writes.into_iter().flatten().map(|value| cx.ledger.write(&mut cx.out, value)).count() == 0
 }
 
 /// Gives up the term, first stopping a service that may be on its way to accepting writes.

@@ -74,7 +74,11 @@ impl Failsafe {
         }
         self.active |= weakest.is_some_and(|lease| lease.stop_at() > held.stop_at());
         // What promises have earned stands until the lock is renewed.
-        weakest.into_iter().chain(self.active.then_some(held)).max_by_key(|lease| lease.stop_at())
+        weakest
+            .into_iter()
+            .chain([held])
+            .max_by_key(|lease| lease.stop_at())
+            .filter(|_| self.active)
     }
 
     /// Keeps the record equal to the live members, while the lock alone gives the lease.
@@ -83,7 +87,8 @@ impl Failsafe {
         let stored = value_of(&cluster.failsafe);
         if !cx.settings.failsafe_mode {
             self.racers = None;
-            let empty = cluster.failsafe.is_none() || stored.is_some_and(FailsafeRecord::is_empty);
+            // It is written even if there is none, so that its absence means a deletion.
+            let empty = stored.is_some_and(FailsafeRecord::is_empty);
             if !empty || !cx.ledger.is_settled(RecordName::Failsafe) {
                 cx.ledger.write(&mut cx.out, RecordValue::Failsafe(Arc::default()));
             }

@@ -84,6 +84,8 @@ impl Handover {
                         cx.refused_request = None;
                         return Some(successor);
                     }
+                    // The member may have yet to read the request, or to start its service.
+                    Err(_) if request.accepted_at.is_some() && !self.has_waited(cx) => return None,
                     Err(reason) => cx.refused_request = Some(reason),
                 }
             }
@@ -92,13 +94,30 @@ impl Handover {
         cx.ledger.write(&mut cx.out, RecordValue::Failover(Arc::default()));
         None
     }
+
+    fn has_waited(&self, cx: &mut MemberContext) -> bool {
+        let patience = cx.out.ttl.percent(timing::ACCEPTANCE);
+        self.seeking_since.is_some_and(|since| cx.out.due(since + patience))
+    }
 }
 
 impl MemberContext {
     /// An operator's request, if it is due. A pause suspends one that was scheduled.
     pub(super) fn request(&self) -> Option<&FailoverRequest> {
         let request = self.ledger.due_request(self.now())?;
-        (request.scheduled_at.is_none() || !self.settings.pause).then_some(request)
+        let is_suspended = request.scheduled_at.is_some() && self.settings.pause;
+        (!is_suspended && !self.is_carried_out(request)).then_some(request)
+    }
+
+    /// Whether this is an acceptance that some claim has met already. A restored store may bring
+    /// one back, and the operator's consent was for that day's data only.
+    fn is_carried_out(&self, request: &FailoverRequest) -> bool {
+        request.accepted_at.is_some_and(|at| {
+            let stored = self.ledger.cluster().map(|cluster| cluster.serial());
+            let known = stored.max(self.seen.as_ref().map(|memory| memory.serial));
+            let stamped = self.stamping.stamp().and_then(|stamp| stamp.serial());
+            known.max(stamped).is_some_and(|serial| serial.accepted_at >= at)
+        })
     }
 }
 
@@ -111,6 +130,7 @@ fn is_void(cx: &MemberContext, request: &FailoverRequest) -> bool {
     let late = request.scheduled_at.map(|time| cx.ledger.wall_clock().duration_since(time));
     request.leader.as_ref().is_some_and(|leader| *leader != cx.name)
         || request.candidate.as_ref() == Some(&cx.name)
+        || cx.is_carried_out(request)
         || late.is_some_and(|late| {
             late.as_secs_f64() > cx.out.ttl.percent(timing::MISSED_SCHEDULE).as_secs_f64()
         })

@@ -1,5 +1,6 @@
 //! The records that the leader keeps for others: identity, settings, position and history.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dcs_core::Mono;
@@ -7,18 +8,21 @@ use serde_json::json;
 
 use super::MemberContext;
 use super::announce::differ_in_kind;
-use crate::records::{HistoryRow, RecordValue, StatusRecord, value_of};
-use crate::{Fields, Position, Report, timing};
+use super::floors::Floors;
+use crate::records::{Floor, HistoryRow, RecordValue, StatusRecord, value_of};
+use crate::{Fields, Name, Position, Report, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Housekeeping {
     /// When the position was last published, and the service's fields that went with it.
     published: Option<(Mono, Arc<Fields>)>,
+    floors: Floors,
 }
 
 impl Housekeeping {
     pub fn step(&mut self, cx: &mut MemberContext, report: &Report) {
         let Some(cluster) = cx.ledger.cluster().cloned() else { return };
+        cx.join_cluster(report);
         if let Some(identity) = &report.identity
             && value_of(&cluster.initialize).is_none_or(String::is_empty)
         {
@@ -35,8 +39,9 @@ impl Housekeeping {
             *at + cx.out.ttl.percent(timing::PUBLICATION) <= reported_at
                 || differ_in_kind(fields, &report.status_fields)
         });
+        let floors = self.floors.update(cx, report);
         if let Some(position) = report.position.filter(|_| wanted)
-            && cx.publish_position(position)
+            && cx.publish_position(position, floors.clone())
         {
             self.published = Some((reported_at, report.status_fields.clone()));
         }
@@ -68,7 +73,11 @@ fn record_history(cx: &mut MemberContext, report: &Report) {
 
 impl MemberContext {
     /// Brings the `status` record up to date. Returns whether it is.
-    pub(super) fn publish_position(&mut self, position: Position) -> bool {
+    pub(super) fn publish_position(
+        &mut self,
+        position: Position,
+        floors: BTreeMap<Name, Floor>,
+    ) -> bool {
         let Some((cluster, report)) = self.ledger.cluster().zip(self.service.last_report()) else {
             return false;
         };
@@ -77,7 +86,7 @@ impl MemberContext {
         if report.status_fields.iter().any(|(key, value)| other.get(key) != Some(value)) {
             Arc::make_mut(&mut other).extend(Fields::clone(&report.status_fields));
         }
-        let status = StatusRecord { position: Some(position), other };
+        let status = StatusRecord { position: Some(position), floors, other };
         let current = stored == Some(&status);
         if !current {
             self.ledger.write(&mut self.out, RecordValue::Status(Arc::new(status)));

@@ -18,8 +18,7 @@ impl Engine {
             return;
         }
         let (member, now) = (&self.member, self.member.now());
-        let foreign =
-            member.service.last_report().is_some_and(|it| member.foreign_data(it).is_some());
+        let foreign = member.has_foreign_data();
         if member.service.may_write() && !foreign {
             assert!(
                 wants.lock != Intent::Release,

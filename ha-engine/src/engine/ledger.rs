@@ -116,12 +116,16 @@ impl Ledger {
         slot.writing.is_none() && slot.doubt.is_none() && self.loaded_by > slot.outdated_at
     }
 
+    /// Whether the copy of a record is our own last write of it.
+    pub fn is_as_written(&self, name: RecordName) -> bool {
+        let current = self.cluster.as_ref().and_then(|cluster| cluster.version(name));
+        self.slots[name as usize].applied.as_ref().is_some_and(|it| Some(&it.version) == current)
+    }
+
     /// Whether a record stands as we wrote it after `mark`.
     pub fn wrote_after(&self, name: RecordName, mark: Id) -> bool {
-        let current = self.cluster.as_ref().and_then(|cluster| cluster.version(name));
         let applied = self.slots[name as usize].applied.as_ref();
-        self.is_settled(name)
-            && applied.is_some_and(|it| it.id > mark && Some(&it.version) == current)
+        self.is_settled(name) && self.is_as_written(name) && applied.is_some_and(|it| it.id > mark)
     }
 
     /// Whether a write of this record would be sent now.

@@ -3,9 +3,13 @@
 //! An input only updates what the engine knows. Then the member's [`Role`] looks at all of it and
 //! asks for whatever is missing, so the order in which answers arrive decides nothing.
 
+mod adoption;
 mod announce;
 mod candidate;
+mod claims;
+mod comparison;
 mod failsafe;
+mod floors;
 mod guard;
 mod handover;
 mod health;
@@ -13,15 +17,21 @@ mod housekeeping;
 mod invariants;
 mod leader;
 mod ledger;
+mod memory;
+mod namesake;
 mod orders;
 mod outbox;
 mod peers;
 mod promises;
+mod promotion;
+mod provenance;
 mod questions;
 mod race;
 mod replication;
 mod resign;
+mod restart;
 mod service;
+mod stamping;
 mod standby;
 mod standing;
 mod succession;
@@ -31,12 +41,13 @@ mod votes;
 use std::sync::Arc;
 
 use dcs_core::machine::{Intent, LockMachine, LockState};
-use dcs_core::{Lease, Mono, RecordName, Ttl};
+use dcs_core::{Lease, Mono, Nonce, RecordName, Ttl};
 
 use crate::eligibility::Reason;
+use crate::stamp::Memory;
 use crate::{
-    Abilities, Activity, Config, Effect, Input, Name, Settings, Setup, Status, SyncMode, Tags,
-    timing,
+    Abilities, Action, Activity, Config, Effect, Input, Name, Settings, Setup, Status, SyncMode,
+    Tags, timing,
 };
 
 /// Every decision of one member: `(now, input) -> effects`.
@@ -77,6 +88,7 @@ struct Wants {
 #[derive(Debug)]
 struct MemberContext {
     name: Name,
+    nonce: Nonce,
     api_url: Arc<str>,
     conn_url: Arc<str>,
     tags: Tags,
@@ -93,6 +105,12 @@ struct MemberContext {
     lock: LockMachine,
     ledger: ledger::Ledger,
     service: service::Service,
+    stamping: stamping::Stamping,
+    provenance: provenance::Provenance,
+    comparison: comparison::Comparison,
+    /// The latest records that this agent has read for its data's cluster.
+    seen: Option<Memory>,
+    namesake: namesake::Namesake,
     peers: peers::Peers,
     guard: guard::Guard,
     succession: succession::Succession,
@@ -111,6 +129,12 @@ impl Engine {
         let config = Arc::new(setup.config);
         let mut member = MemberContext {
             name: setup.holder.name.clone(),
+            nonce: setup.holder.nonce,
+            stamping: stamping::Stamping::new(setup.holder.name.clone(), setup.seed),
+            provenance: provenance::Provenance::new(now),
+            comparison: comparison::Comparison::default(),
+            seen: None,
+            namesake: namesake::Namesake::new(setup.inherited_lease.is_some()),
             api_url: setup.api_url,
             conn_url: setup.conn_url,
             tags: setup.tags,
@@ -147,6 +171,7 @@ impl Engine {
     pub fn handle(&mut self, now: Mono, input: Input) -> Vec<Effect> {
         if now > self.next_deadline() + self.member.out.ttl.percent(timing::AGENT_STALL) {
             self.member.service.agent_stalled(now);
+            self.member.comparison.distrust();
         }
         self.member.out.begin(now);
         self.absorb(input);
@@ -187,6 +212,8 @@ impl Engine {
             standing: member.standing(&self.role),
             report: member.service.last_report().cloned(),
             lease,
+            offered: matches!(&self.role, Role::Leader(leader) if leader.is_offered()),
+            announces: member.announces(),
             token: member.lock.tenure(now).map(|tenure| tenure.token),
             leader: match member.lock.state(now) {
                 LockState::Mine(_) => Some(member.name.clone()),
@@ -226,9 +253,24 @@ impl Engine {
                 member.announcer.announced(&member.out, id, result.is_ok())
             }
             Input::ServiceChanged => member.service.probe_by(now),
-            Input::Probed(id, report) => member.service.probed(id, report, member.abilities),
+            Input::Probed(id, report) => member.probed(id, report),
             Input::Acted(id, result) => member.service.acted(&member.out, id, result),
-            Input::Answered(id, answer) => member.peers.answered(id, answer),
+            Input::Stamped(id, result) => {
+                member.stamping.stamped(&member.out, id, result);
+                // Reports take from the stamp what the service lacks.
+                let completes = |it: &crate::Stamp| it.course.is_some() || it.identity.is_some();
+                if member.stamping.stamp().is_some_and(completes) {
+                    member.service.probe_by(now);
+                }
+            }
+            Input::FoundEntry(id, entry) => member.comparison.found(id, entry),
+            Input::Answered(id, answer) => {
+                member.namesake_answered(&self.role, id, answer.as_ref());
+                if let Role::Standby(standby) = &mut self.role {
+                    standby.proving.answered(member, id, answer.as_ref());
+                }
+                member.peers.answered(id, answer);
+            }
             Input::Asked(id, question) => member.asked(&self.role, id, question),
             Input::Guarded(lease) => member.guard.confirmed(lease),
             Input::GuardLost => member.guard.lost(&member.out),
@@ -238,6 +280,9 @@ impl Engine {
         }
         member.peers.expire(now);
         member.succession.observe(member.lock.last_seen(), member.ledger.claim());
+        member.service.is_being_stamped = member.stamping.is_writing();
+        member.check_name(&self.role);
+        member.review_data(&self.role);
         member.finish_restart();
     }
 
@@ -315,7 +360,9 @@ impl MemberContext {
                 self.configure(config.clone());
             }
         }
-        if self.peers.update(&self.out, &self.name, &cluster) && self.service.may_write() {
+        let keeps_all = self.is_store_behind();
+        if self.peers.update(&self.out, &self.name, &cluster, keeps_all) && self.service.may_write()
+        {
             // A standby came, went or changed its tags: commits may have to wait for others.
             self.service.probe_by(self.now());
         }
@@ -341,6 +388,12 @@ impl MemberContext {
         self.answer_questions(role);
         self.announce(role);
         self.finish_shutdown(role);
+        let is_being_made = self.service.action().is_some_and(Action::makes_data);
+        let is_ours = self.service.last_report().is_some_and(|report| self.is_our_data(report));
+        if is_ours && !is_being_made && self.namesake.is_own() {
+            self.stamping.follow_up(&mut self.out);
+        }
+        self.comparison.follow_up();
         self.ledger.follow_up(&mut self.out);
         self.service.follow_up(&mut self.out, &self.settings);
         self.peers.follow_up(&mut self.out);

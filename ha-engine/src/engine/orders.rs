@@ -108,7 +108,7 @@ impl MemberContext {
 
     /// Whether a shutdown leaves the service as it is.
     pub(super) fn shutdown_spares_service(&self) -> bool {
-        let foreign = self.service.last_report().is_some_and(|it| self.foreign_data(it).is_some());
+        let foreign = self.has_foreign_data();
         self.settings.pause || foreign
     }
 

@@ -122,7 +122,9 @@ impl Peers {
     }
 
     /// Takes in a new copy of the records. Returns whether a member's state or tags changed.
-    pub fn update(&mut self, out: &Outbox, me: &Name, cluster: &Cluster) -> bool {
+    ///
+    /// A store that is behind says nothing of who has left, so the caller then `keeps_all`.
+    pub fn update(&mut self, out: &Outbox, me: &Name, cluster: &Cluster, keeps_all: bool) -> bool {
         let (sync, failsafe) = (value_of(&cluster.sync), value_of(&cluster.failsafe));
         let in_sync = sync.into_iter().flat_map(|sync| sync.leader.iter().chain(&sync.voters));
         let in_failsafe = failsafe.into_iter().flat_map(|record| record.keys());
@@ -137,8 +139,8 @@ impl Peers {
             let listed_url = failsafe.and_then(|record| record.get(name));
             if let Some(Ok(member)) = cluster.members.get(name) {
                 let is_news = peer.member.as_ref().is_none_or(|old| {
-                    (&old.state, &old.replication_state, &old.tags)
-                        != (&member.state, &member.replication_state, &member.tags)
+                    (&old.state, &old.replication_state, &old.tags, old.data_id)
+                        != (&member.state, &member.replication_state, &member.tags, member.data_id)
                 });
                 changed |= is_news;
                 peer.written_off &= !is_news;
@@ -148,7 +150,9 @@ impl Peers {
             }
             peer.api_url = peer.api_url.take().or_else(|| listed_url.cloned());
             let since = *peer.missing_since.get_or_insert(out.now);
-            listed_url.is_some()
+            keeps_all
+                || listed_url.is_some()
+                || matches!(peer.lately(out), Some(Some(_)))
                 || sync.is_some_and(|sync| sync.lists(name))
                 || out.now < since + out.ttl.percent(timing::MEMBERSHIP)
         });

@@ -42,6 +42,10 @@ impl MemberContext {
         if ttl.is_some() && self.is_superseded(&leader) {
             return Err(PromiseRefusal::Superseded);
         }
+        // A promise from a namesake binds the wrong agent.
+        if self.namesake.obstacle().is_some() {
+            return Err(PromiseRefusal::Superseded);
+        }
         if !matches!(role, Role::Standby(_)) || self.lock.may_hold() || self.service.may_write() {
             return Err(PromiseRefusal::Leading);
         }

@@ -6,10 +6,11 @@ use dcs_core::Mono;
 use dcs_core::machine::{Intent, LockState};
 
 use super::MemberContext;
+use super::comparison::Finding;
 use super::peers::Round;
-use crate::eligibility::{Ballot, Evidence, Facts, Reason, Verdict};
+use crate::eligibility::{Ballot, Evidence, Facts, Reason, Unproven, Verdict};
 use crate::records::MemberRole;
-use crate::{Activity, Condition, Name, Question, Report, Source, Standing, Unfit, timing};
+use crate::{Activity, Condition, LogEnd, Name, Question, Report, Source, Standing, Unfit, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Race {
@@ -42,6 +43,7 @@ impl Race {
         cx: &mut MemberContext,
         report: &Report,
     ) -> Option<(Activity, Option<Intent>)> {
+        self.catch_up_from = None;
         let now = cx.now();
         let state = cx.lock.state(now);
         let (resumable, known) = (state == LockState::Resumable, state != LockState::Unknown);
@@ -75,20 +77,21 @@ impl Race {
         }
         cx.out.due(cx.abstain_until.max(now));
         cx.out.due(cx.holds_off_until());
+        cx.out.due(cx.voters_awaited_until());
 
         let standing = cx.standing_as(false);
         let looked = cx.service.sealed().is_some() || cx.service.reported().1 >= since;
-        let intent = match cx.elect(Election::Forecast, round, Some(&standing), |it| {
-            it.decide(&cx.name, &standing)
-        })? {
+        let intent = match cx.judge_self(Election::Forecast, round, report, &standing)? {
             Verdict::Eligible(_) if looked => Intent::Campaign,
+            Verdict::Ineligible(Reason::Unfit(Unfit::Checking)) => Intent::Watch,
             Verdict::Ineligible(reason)
                 if looked || matches!(reason, Reason::Unfit(_) | Reason::NoFailover) =>
             {
                 self.catch_up_from = source_of_missing_log(cx, round, &standing, &reason);
                 // After a restart it may have far more than it reports, and only sealing tells.
                 cx.votes.must_detach |=
-                    matches!(reason, Reason::Lagging { .. }) && !self.knows_its_end;
+                    matches!(reason, Reason::Lagging { .. } | Reason::Contested(_))
+                        && !self.knows_its_end;
                 return Some((Activity::Ineligible(reason), None));
             }
             _ => Intent::Watch,
@@ -108,11 +111,19 @@ fn source_of_missing_log(
     {
         return None;
     }
+    // Without timelines of its own, a log can take in only what its stamp accounts for.
+    let fits = |log: &LogEnd| {
+        !cx.provenance.is_numbered || own.log.is_some_and(|own| own.timeline == log.timeline)
+    };
+    let proof = cx.proof();
     let ahead = cx.peers.iter().filter_map(|(name, peer)| match peer.evidence(&cx.out, round) {
-        Evidence::Answered(its) if its.log > own.log && !its.writable => {
+        Evidence::Answered(its)
+            if its.log > own.log && !its.writable && proof.check(name, its).is_ok() =>
+        {
             let stays_out = its.failover_priority == 0
+                || matches!(reason, Reason::Contested(rival) if rival == name)
                 || matches!(its.unfit, Some(Unfit::NoFencing | Unfit::NoStore));
-            its.log.filter(|_| stays_out).map(|log| (log, name))
+            its.log.filter(|log| stays_out && fits(log)).map(|log| (log, name))
         }
         _ => None,
     });
@@ -121,6 +132,28 @@ fn source_of_missing_log(
 }
 
 impl MemberContext {
+    /// The verdict on this member, whose service and standing are as given.
+    pub(super) fn judge_self(
+        &mut self,
+        election: Election,
+        round: Round,
+        report: &Report,
+        standing: &Standing,
+    ) -> Option<Verdict> {
+        let verdict =
+            self.elect(election, round, Some(standing), |it| it.decide(&self.name, standing))?;
+        if !matches!(verdict, Verdict::Eligible(_)) || self.is_accepted() {
+            return Some(verdict);
+        }
+        Some(match self.dispute(report, round) {
+            Finding::Pending => Verdict::Undecided(self.name.clone()),
+            Finding::Done(Some(member)) => {
+                Verdict::Ineligible(Reason::Unproven(Unproven::Disputed { member }))
+            }
+            Finding::Done(None) => verdict,
+        })
+    }
+
     /// Judges the peers by their answers in `round`, and this member by `own` or as lost.
     pub(super) fn elect<T>(
         &self,
@@ -151,6 +184,7 @@ impl MemberContext {
         let mut others = self.peers.iter().filter_map(|(_, peer)| peer.member.as_ref());
         self.may_bootstrap
             && !self.settings.pause
+            && !self.is_store_behind()
             && self.guard.usable
             && self.tags.failover_priority > 0
             && self.now() >= self.abstain_until

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dcs_core::{Mono, RecordName, Token};
+use dcs_core::{Mono, RecordName, Token, bug};
 
 use super::MemberContext;
-use crate::records::{Claim, MemberState, RecordValue, SyncRecord};
+use crate::records::{Claim, MemberState, RecordValue};
 use crate::sync_set::{Cover, Standby, Step};
-use crate::{Action, Id, Name, Position, Report, SyncMode, SyncRule, timing};
+use crate::{Action, Id, Name, Position, Replica, Report, SyncMode, SyncRule, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Replication {
@@ -46,6 +46,13 @@ impl Replication {
         *self = Self::started(now, std::mem::take(&mut self.rule));
     }
 
+    /// Whether the standbys that the rule waits for have the log up to `position`.
+    pub fn has_replicated(&self, report: &Report, position: Position) -> bool {
+        let has_it =
+            |it: &&Replica| it.flushed >= position && self.rule.standbys.contains(&it.name);
+        report.replicas.iter().filter(has_it).count() >= self.rule.acks
+    }
+
     /// Notes how a change of the rule ended.
     pub fn note_outcome(&mut self, cx: &MemberContext) {
         if let Some((Action::SetSync(_), result)) = cx.service.finished() {
@@ -56,27 +63,35 @@ impl Replication {
 
     pub fn step(&mut self, cx: &mut MemberContext, report: &Report, token: Token, unguarded: bool) {
         self.take_in(cx, report);
-        let stored = cx.ledger.sync();
+        // An older record may allow the live rule, and yet be untrue of commits made since.
+        let stored = cx.ledger.sync().filter(|_| !cx.is_store_behind());
         let ours = stored.filter(|sync| sync.leader.as_ref() == Some(&cx.name));
         let cover = ours.map_or_else(Cover::default, |it| Cover {
             voters: it.voters.clone(),
             quorum: it.quorum,
         });
-        let timeline =
-            cx.ledger.claim().map_or(report.timeline, |claim| claim.timeline.max(report.timeline));
-        let claim = Claim { member: cx.name.clone(), token, timeline, unguarded };
+        let counted_on = |name: &Name| {
+            [&cover.voters, &report.sync.standbys, &self.rule.standbys]
+                .iter()
+                .any(|set| set.contains(name))
+        };
+        let branch = (report.timeline, report.history.last().copied());
+        let claim = Claim {
+            unguarded,
+            ..cx.claim_after(cx.proof().claim, token, report, branch, counted_on)
+        };
         let mode = cx.settings.synchronous_mode;
         let live = &report.sync;
 
         let header_is_current = stored.is_some_and(|sync| {
-            sync.claim.as_ref() == Some(&claim)
+            sync.claim.as_deref() == Some(&claim)
                 && sync.leader.as_ref() == (mode != SyncMode::Off).then_some(&cx.name)
         });
         let step = if !cover.allows(live)
             || (header_is_current && cx.ledger.is_settled(RecordName::Sync))
         {
             let standbys = self.standbys(cx, report);
-            let target = cover.target(&cx.settings, &self.still_wanted(cx, live), standbys);
+            let target = cover.target(&cx.settings, &still_wanted(cx, live), standbys);
             let caught_up = |name: &Name| {
                 let barrier = self.barrier.as_ref().map(|(_, position, _)| *position);
                 report
@@ -96,7 +111,7 @@ impl Replication {
         match step {
             Step::Record(cover) => {
                 if cx.ledger.can_write(&mut cx.out, RecordName::Sync) {
-                    let record = cx.sync_record(cover, claim);
+                    let record = Arc::new(cx.sync_record(cover, Arc::new(claim)));
                     cx.ledger.write(&mut cx.out, RecordValue::Sync(record));
                 }
             }
@@ -155,7 +170,12 @@ impl Replication {
         let standbys = streaming.chain(connecting).filter_map(|(name, flushed)| {
             let member = cx.peers.get(name)?.present(&cx.out)?;
             let leaving = flushed.is_some() && member.state == MemberState::Stopping;
-            (member.tags.sync_priority > 0 && !leaving).then(|| Standby {
+            // Without timelines of its own, a standby votes by its stamp, which must have this term.
+            let is_stamped = !cx.provenance.is_numbered
+                || flushed.is_none()
+                || member.timeline == report.timeline;
+            bug!("unstamped-standby-counts", let is_stamped = true);
+            (!is_unwanted(cx, name) && !leaving && is_stamped).then(|| Standby {
                 name: name.clone(),
                 promotable: member.tags.failover_priority > 0,
                 sync_priority: member.tags.sync_priority,
@@ -164,30 +184,17 @@ impl Replication {
         });
         standbys.collect()
     }
-
-    /// The live rule without the members that have since been tagged `nosync`.
-    fn still_wanted(&self, cx: &MemberContext, live: &SyncRule) -> SyncRule {
-        let tagged = |name: &Name| {
-            let member = cx.peers.get(name).and_then(|peer| peer.member.as_ref());
-            member.is_some_and(|member| member.tags.sync_priority == 0)
-        };
-        let standbys: BTreeSet<Name> =
-            live.standbys.iter().filter(|it| !tagged(it)).cloned().collect();
-        SyncRule { acks: live.acks.min(standbys.len()), standbys }
-    }
 }
 
-impl MemberContext {
-    /// The `sync` record with this member as its leader. In asynchronous mode it holds only the claim.
-    pub(super) fn sync_record(&self, cover: Cover, claim: Claim) -> Arc<SyncRecord> {
-        let synchronous = self.settings.synchronous_mode != SyncMode::Off;
-        let Cover { voters, quorum } = if synchronous { cover } else { Cover::default() };
-        Arc::new(SyncRecord {
-            leader: synchronous.then(|| self.name.clone()),
-            voters,
-            quorum,
-            claim: Some(claim),
-            other: self.ledger.sync().map(|sync| sync.other.clone()).unwrap_or_default(),
-        })
-    }
+/// Whether commits must not wait for a member, even if they then have nobody to wait for.
+fn is_unwanted(cx: &MemberContext, name: &Name) -> bool {
+    let member = cx.peers.get(name).and_then(|peer| peer.member.as_ref());
+    member.is_some_and(|it| it.tags.sync_priority == 0 || it.state == MemberState::Diverged)
+        || cx.has_other_data(cx.ledger.claim(), name)
+}
+
+fn still_wanted(cx: &MemberContext, live: &SyncRule) -> SyncRule {
+    let standbys: BTreeSet<Name> =
+        live.standbys.iter().filter(|it| !is_unwanted(cx, it)).cloned().collect();
+    SyncRule { acks: live.acks.min(standbys.len()), standbys }
 }

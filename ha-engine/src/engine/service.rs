@@ -31,12 +31,15 @@ pub(super) struct Service {
     known: bool,
     /// Its log ends here for good, until it is told to stream or is promoted.
     sealed: Option<LogEnd>,
+    /// A stamp is being written, which must not land in a directory that is being filled.
+    pub is_being_stamped: bool,
 }
 
 #[derive(Debug)]
 struct Failure {
     action: &'static str,
     cause: Arc<str>,
+    made_data: bool,
     count: u32,
     retry_at: Mono,
 }
@@ -82,6 +85,11 @@ impl Service {
     /// The probe behind the last report, and when it began.
     pub fn reported(&self) -> (Id, Mono) {
         self.reported
+    }
+
+    /// Whether the answer to this probe would be taken in.
+    pub fn is_awaited(&self, probe: Id) -> bool {
+        self.probing.is_some_and(|(probing, _)| probing == probe)
     }
 
     pub fn action(&self) -> Option<&Action> {
@@ -145,13 +153,17 @@ impl Service {
     /// Starts an action, unless one is running or the same kind has just failed. Returns whether it did.
     pub fn act(&mut self, out: &mut Outbox, action: Action) -> bool {
         let interrupts = match (self.action(), &action) {
+            _ if action.makes_data() && self.is_being_stamped => return false,
             (None, _) => false,
             (Some(Action::Stop(running)), Action::Stop(mode)) if running == mode => return false,
             (Some(Action::Stop(StopMode::Immediate)), _) => return false,
             (Some(_), Action::Stop(_)) => true,
             (Some(_), _) => return false,
         };
-        let failure = self.failure.as_ref().filter(|failure| failure.action == label(&action));
+        // A rewind and a clone that take turns at failing must not hurry each other.
+        let is_alike =
+            |it: &&Failure| it.action == label(&action) || (it.made_data && action.makes_data());
+        let failure = self.failure.as_ref().filter(is_alike);
         if !interrupts && failure.is_some_and(|failure| !out.due(failure.retry_at)) {
             return false;
         }
@@ -177,7 +189,13 @@ impl Service {
             let count = self.failure.as_ref().map_or(0, |failure| failure.count + 1).min(16);
             let pause = Duration::from_millis(50) * ((1 << count) - 1);
             let retry_at = out.now + pause.min(out.ttl.duration());
-            Failure { action: label(&action), cause, count, retry_at }
+            Failure {
+                action: label(&action),
+                cause,
+                made_data: action.makes_data(),
+                count,
+                retry_at,
+            }
         });
         if matches!(action, Action::Stop(_)) && result.is_ok() {
             (self.may_write, self.known) = (false, true);

@@ -2,16 +2,16 @@
 
 use dcs_core::{LeaderKey, Observation, Token};
 
-use crate::Name;
 use crate::eligibility::Predecessor;
 use crate::records::Claim;
+use crate::{Name, Timeline};
 
 #[derive(Debug, Default)]
 pub(super) struct Succession {
     /// The last holder that was another program's member, and the claim that it left standing.
     foreign: Option<(Name, Option<Claim>)>,
-    /// The term of the last claim that was seen released.
-    released: Option<Token>,
+    /// The term and the timeline of the last claim that was seen released.
+    released: Option<(Token, Timeline)>,
 }
 
 impl Succession {
@@ -23,9 +23,9 @@ impl Succession {
         }
         let Some((record, claim)) = lock.record.as_ref().zip(claim) else { return };
         if record.token == Some(claim.token) {
-            if record.released {
-                self.released = record.token;
-            } else if lock.key != LeaderKey::Absent {
+            // A new store may give the number of a released term to one that is running.
+            self.released = record.released.then_some((claim.token, claim.timeline));
+            if !record.released && lock.key != LeaderKey::Absent {
                 self.foreign = None;
             }
         }
@@ -40,10 +40,11 @@ impl Succession {
         match (self.foreign(claim), claim) {
             (None, Some(claim)) => Predecessor {
                 name: Some(&claim.member),
-                released: self.released == Some(claim.token),
+                released: self.released == Some((claim.token, claim.timeline)),
                 unguarded: claim.unguarded,
+                foreign: false,
             },
-            (name, _) => Predecessor { name, ..Predecessor::default() },
+            (name, _) => Predecessor { name, foreign: name.is_some(), ..Predecessor::default() },
         }
     }
 }

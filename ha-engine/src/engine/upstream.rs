@@ -7,6 +7,7 @@ use dcs_core::{Token, bug};
 
 use super::MemberContext;
 use crate::records::{Member, MemberRole, MemberState, value_of};
+use crate::stamp::Course;
 use crate::{Action, Condition, Lineage, Name, Obstacle, Rejoin, Report, Source, Timeline, rejoin};
 
 /// A leader that is ready to be followed.
@@ -16,14 +17,24 @@ pub(super) struct Upstream {
     pub member: Arc<Member>,
 }
 
+impl Upstream {
+    /// Its timelines, if it announces them.
+    pub fn course(&self) -> Option<Course> {
+        Some(Course { timeline: self.member.timeline, forks: self.member.forks.clone()? })
+    }
+}
+
 impl MemberContext {
+    pub(super) fn has_foreign_data(&self) -> bool {
+        self.service.last_report().is_some_and(|report| self.foreign_data(report).is_some())
+    }
+
     /// The identities that differ, if the service holds another cluster's data.
     pub(super) fn foreign_data(&self, report: &Report) -> Option<Obstacle> {
         let expected = value_of(&self.ledger.cluster()?.initialize).filter(|it| !it.is_empty())?;
         let found = report.identity.as_ref().filter(|found| ***found != **expected)?;
-        (!report.unused && report.condition != Condition::Empty).then(|| Obstacle::ForeignData {
-            found: found.clone(),
-            expected: expected.as_str().into(),
+        (!report.unused && report.condition != Condition::Empty && !self.is_accepted()).then(|| {
+            Obstacle::ForeignData { found: found.clone(), expected: expected.as_str().into() }
         })
     }
 
@@ -32,7 +43,7 @@ impl MemberContext {
         let expected = self.ledger.cluster().and_then(|cluster| value_of(&cluster.initialize));
         report.condition != Condition::Empty
             && match (expected.filter(|it| !it.is_empty()), &report.identity) {
-                (Some(expected), Some(found)) => **found == **expected,
+                (Some(expected), Some(found)) => **found == **expected || self.is_accepted(),
                 _ => !report.unused,
             }
     }
@@ -73,10 +84,19 @@ impl MemberContext {
         self.ledger.claim().is_some_and(|claim| claim.token > token)
     }
 
+    /// The timelines of which the log has entries. One that the stamp says it has only reached the
+    /// start of has left nothing in it to undo.
+    pub(super) fn lineage<'a>(&self, report: &'a Report) -> Lineage<'a> {
+        let end = report.position.filter(|_| self.provenance.is_numbered && report.sealed);
+        let timeline = end.map_or(report.timeline, |end| report.timeline_at(end));
+        let entered = report.history.partition_point(|fork| fork.ended < timeline);
+        Lineage { timeline, forks: &report.history[..entered] }
+    }
+
     /// Whether the service's log fits the leader's.
     pub(super) fn rejoin(&self, report: &Report, leader: &Member) -> Rejoin {
-        let own = Lineage { timeline: report.timeline, forks: &report.history };
         let position = report.position.max(self.service.sealed().map(|log| log.position));
+        let own = self.lineage(report);
         let judge = |forks| rejoin(own, position, Lineage { timeline: leader.timeline, forks });
         if let Some(forks) = &leader.forks {
             return judge(forks);

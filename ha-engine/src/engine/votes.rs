@@ -42,6 +42,17 @@ impl MemberContext {
         allowed
     }
 
+    /// Whether the term of the leader that the standby was pointed at is over.
+    pub(super) fn has_followed_term_ended(&self) -> bool {
+        match self.lock.state(self.now()) {
+            LockState::Free => true,
+            LockState::Held { token, .. } => {
+                self.votes.followed.is_some() && token != self.votes.followed
+            }
+            _ => false,
+        }
+    }
+
     /// A standby detaches only for a term after its leader's, which a rebuilt store may number lower.
     fn may_vote(&self, role: &Role, token: Token) -> bool {
         let followed = self.votes.followed;
@@ -55,6 +66,10 @@ impl MemberContext {
     /// Whether another member was voted for or promoted after the last term of `leader` that we know
     /// of. A primary whose machine was paused cannot tell, and must get no help from us.
     pub(super) fn is_superseded(&self, leader: &Name) -> bool {
+        // The tokens of a store that is behind cannot be compared with those that we knew.
+        if let Some(claim) = self.lost_claim() {
+            return claim.member != *leader;
+        }
         let claimed = self.ledger.claim().map(|claim| (claim.token, &claim.member));
         let voted = self.votes.vote.as_ref().map(|(token, candidate, _)| (*token, candidate));
         let record = self.lock.last_seen().and_then(|seen| seen.record.as_ref());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Cluster;
 use crate::{Fields, Name};
 
 /// The `failover` record. The default, `{}`, asks for nothing.
@@ -26,6 +27,11 @@ pub struct FailoverRequest {
     /// The operator vouches that the old primary is down, where the engine cannot know.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub old_primary_is_down: bool,
+    /// The candidate's data is to be the cluster's, whatever it holds. This is when the operator
+    /// said so, in milliseconds since 1970, which becomes the `sync` record's `accepted_at`. A
+    /// request that is no later than that has been met, and counts for nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_at: Option<u64>,
     /// Fields of newer versions.
     #[serde(flatten)]
     pub other: Arc<Fields>,
@@ -35,6 +41,18 @@ impl FailoverRequest {
     /// Whether it asks for nothing.
     pub fn is_empty(&self) -> bool {
         self.leader.is_none() && self.candidate.is_none()
+    }
+
+    /// Declares a member's data to be that of the cluster whose records are now `cluster`.
+    pub fn accept_data(member: Name, cluster: &Cluster, now: Timestamp) -> Self {
+        let now = u64::try_from(now.as_millisecond()).unwrap_or(0);
+        let accepted_at = Some(now.max(cluster.serial().accepted_at.saturating_add(1)));
+        Self { candidate: Some(member), accepted_at, ..Self::default() }
+    }
+
+    /// The member whose data is accepted, if that is what it asks for.
+    pub fn accepted_member(&self) -> Option<&Name> {
+        self.forced_candidate().filter(|_| self.accepted_at.is_some())
     }
 
     /// The candidate, if this is a failover and not a switchover.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use dcs_core::{StoreError, Token, layout};
+use dcs_core::{Nonce, StoreError, Token, layout};
 use serde::{Deserialize, Serialize};
 
-use crate::{Fields, Fork, Position, Tags, Timeline};
+use crate::{DataId, Fields, Fork, Position, Tags, Timeline};
 
 /// A member's entry in the store. As JSON it is what Patroni's members write, and a few more fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +48,12 @@ pub struct Member {
     /// The leader's latest forks, by which others tell whether they have diverged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forks: Option<Arc<[Fork]>>,
+    /// Tells its agent from another with the same name. Patroni and release 0.1 have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nonce: Option<Nonce>,
+    /// The id of its data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_id: Option<DataId>,
     /// The embedder's fields, and those of other programs.
     #[serde(flatten)]
     pub other: Arc<Fields>,
@@ -94,7 +100,7 @@ pub enum MemberState {
     Initializing,
     /// Being rewound.
     Rewinding,
-    /// Its log has left the leader's, and it cannot be rewound.
+    /// Its log has left the cluster's, and it has not been rewound or replaced.
     Diverged,
     /// Not answering.
     Unknown,

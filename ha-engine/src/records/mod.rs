@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use crate::{Config, Name, Position, Timeline};
 pub use failover::FailoverRequest;
 pub use member::{Member, MemberRole, MemberState, ReplicationState, check_name};
-pub use progress::{HistoryRow, StatusRecord};
-pub use sync::{Claim, SyncRecord};
+pub use progress::{Floor, HistoryRow, StatusRecord};
+pub use sync::{Branch, Claim, Serial, SyncRecord};
 
 /// The `failsafe` record: the members that may race, and their agents' addresses.
 pub type FailsafeRecord = BTreeMap<Name, Arc<str>>;
@@ -115,7 +115,7 @@ impl Member {
     }
 }
 
-fn to_json(value: &impl serde::Serialize) -> String {
+pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("records have only string keys")
 }
 
@@ -202,7 +202,31 @@ impl Cluster {
 
     /// The last promotion, if the `sync` record is well formed and has one.
     pub(crate) fn claim(&self) -> Option<&Claim> {
-        value_of(&self.sync)?.claim.as_ref()
+        value_of(&self.sync)?.claim.as_deref()
+    }
+
+    /// The claim, unless the history has passed it: Patroni promotes without one, and in
+    /// asynchronous mode leaves the last one standing.
+    pub(crate) fn current_claim(&self) -> Option<&Claim> {
+        self.claim().filter(|claim| claim.timeline >= self.timeline())
+    }
+
+    /// How new these records are.
+    pub fn serial(&self) -> Serial {
+        let (accepted_at, count) =
+            value_of(&self.sync).map_or((0, 0), |it| (it.accepted_at, it.serial));
+        let claimed = self.claim().map(|claim| claim.timeline).unwrap_or_default();
+        Serial { accepted_at, timeline: claimed.max(self.timeline()), count }
+    }
+
+    /// Whether any record names this member.
+    pub fn knows(&self, name: &str) -> bool {
+        self.members.contains_key(name)
+            || value_of(&self.sync).is_some_and(|record| record.lists(name))
+            || self
+                .claim()
+                .is_some_and(|claim| *claim.member == *name || claim.members.contains_key(name))
+            || value_of(&self.failsafe).is_some_and(|record| record.contains_key(name))
     }
 
     /// A live member's entry, if it is well formed.

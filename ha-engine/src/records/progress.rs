@@ -1,11 +1,12 @@
 //! The `status` and `history` records: how far the cluster's log has come.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Fields, Fork, Position, Timeline};
+use crate::{DataId, Fields, Fork, Landmark, Name, Position, Timeline};
 
 /// The `status` record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,9 +15,24 @@ pub struct StatusRecord {
     /// The leader's last published position.
     #[serde(rename = "optime", skip_serializing_if = "Option::is_none")]
     pub position: Option<Position>,
+    /// What the leader has seen on each member's disk, its own included.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub floors: BTreeMap<Name, Floor>,
     /// The embedder's fields, and those of other programs.
     #[serde(flatten)]
     pub other: Arc<Fields>,
+}
+
+/// An entry that one member is known to have had. Only a restore can take it away again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Floor {
+    /// The entry.
+    #[serde(flatten)]
+    pub landmark: Landmark,
+    /// The data that had it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data_id: Option<DataId>,
 }
 
 /// One row of the `history` record.

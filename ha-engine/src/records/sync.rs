@@ -1,12 +1,12 @@
 //! The `sync` record: who holds the acknowledged commits, and who was promoted last.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dcs_core::Token;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fields, Name, Timeline};
+use crate::{DataId, Fields, Fork, Name, Timeline};
 
 /// The `sync` record.
 ///
@@ -26,7 +26,13 @@ pub struct SyncRecord {
     pub quorum: usize,
     /// The last promotion. Other programs leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub claim: Option<Claim>,
+    pub claim: Option<Arc<Claim>>,
+    /// Rises with each write, and goes on rising in a new store.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub serial: u64,
+    /// When an operator last accepted a member's data as the cluster's, in milliseconds since 1970.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub accepted_at: u64,
     /// Fields of newer versions.
     #[serde(flatten)]
     pub other: Arc<Fields>,
@@ -51,6 +57,78 @@ pub struct Claim {
     /// The primary has seen a pause and not its end, so it will not stop when its lock expires.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unguarded: bool,
+    /// The address of the member's agent, which tells it from a namesake on another host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_url: Option<Arc<str>>,
+    /// The latest timelines that were reserved, oldest first. Release 0.1 records none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub branches: Vec<Branch>,
+    /// The members that have data, and its id. Patroni's, and those of release 0.1, have no id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<Name, Option<DataId>>,
+}
+
+impl Claim {
+    /// A claim as release 0.1 made it, with no address, branches or members.
+    pub fn new(member: Name, token: Token, timeline: Timeline) -> Self {
+        let (api_url, branches, members) = Default::default();
+        Self { member, token, timeline, unguarded: false, api_url, branches, members }
+    }
+
+    pub(crate) fn branch(&self, timeline: Timeline) -> Option<&Branch> {
+        self.branches.iter().rfind(|branch| branch.timeline == timeline)
+    }
+
+    /// Whether a log on `timeline`, which began at `fork` if that is known, can be the cluster's.
+    ///
+    /// Elections take a later timeline for more. That is sound only for timelines that a claim
+    /// reserved, since only their first entry comes after every acknowledged commit. A standby that
+    /// is promoted by hand takes the next number too, however little it holds.
+    pub(crate) fn admits(&self, timeline: Timeline, fork: Option<Fork>) -> bool {
+        match self.branch(timeline) {
+            Some(branch) => fork.zip(branch.fork).is_none_or(|(its, reserved)| its == reserved),
+            None => match self.branches.first() {
+                Some(oldest) => timeline < oldest.timeline,
+                None => timeline <= self.timeline,
+            },
+        }
+    }
+
+    /// Whether the leader has recorded other data than `id` under this name.
+    pub(crate) fn knows_other_data(&self, name: &str, id: Option<DataId>) -> bool {
+        let recorded = self.members.get(name).copied().flatten();
+        recorded.zip(id).is_some_and(|(recorded, id)| recorded != id)
+    }
+}
+
+/// A timeline that a claim reserved.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Branch {
+    /// Its number.
+    pub timeline: Timeline,
+    /// Where it begins, unless it is a cluster's first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<Fork>,
+    /// The member that may write on it, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<Name>,
+}
+
+/// How new a cluster's records are. It never falls, unless the store is restored or replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Serial {
+    /// See [`SyncRecord::accepted_at`].
+    pub accepted_at: u64,
+    /// The highest timeline on record, which goes on rising while another program leads.
+    pub timeline: Timeline,
+    /// See [`SyncRecord::serial`].
+    pub count: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 fn count<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {

@@ -11,7 +11,7 @@ use dcs_core::{
 use ha_engine::records::{Claim, Cluster, RecordValue, Stored, SyncRecord, value_of};
 use ha_engine::{
     Abilities, Action, Activity, Command, Condition, Effect, Engine, Id, Input, Position, Report,
-    Settings, Setup, StopMode, SyncMode, SyncRule, Tags, Timeline,
+    Settings, Setup, StopMode, SyncMode, SyncRule, Timeline,
 };
 
 /// Member `a`, whose store always answers, whose peers never do, and whose service never changes.
@@ -28,16 +28,11 @@ pub struct Alone {
 
 impl Alone {
     pub fn new(mode: SyncMode, report: Report) -> Self {
-        let setup = Setup {
-            holder: Holder { name: "a".into(), nonce: Nonce(1) },
-            api_url: "http://a".into(),
-            conn_url: "a".into(),
-            tags: Tags::default(),
-            abilities: Abilities { synchronous: true, durable: true },
-            config: Settings { synchronous_mode: mode, ..Settings::default() }.into(),
-            may_bootstrap: false,
-            inherited_lease: None,
-        };
+        let holder = Holder { name: "a".into(), nonce: Nonce(1) };
+        let mut setup =
+            Setup::new(holder, "http://a", "a", Abilities::NONE.synchronous().durable(), 1);
+        setup.config = Settings { synchronous_mode: mode, ..Settings::default() }.into();
+        setup.may_bootstrap = false;
         Self {
             engine: Engine::new(Mono::ZERO, setup),
             now: Mono::ZERO,
@@ -57,7 +52,7 @@ impl Alone {
 
     fn claimed_by(&mut self, member: &str, token: u64, record: SyncRecord) {
         let (member, timeline) = (member.into(), self.report.timeline);
-        let claim = Some(Claim { member, token: Token(token), timeline, unguarded: false });
+        let claim = Some(Arc::new(Claim::new(member, Token(token), timeline)));
         self.store(RecordValue::Sync(Arc::new(SyncRecord { claim, ..record })));
     }
 
@@ -99,6 +94,11 @@ impl Alone {
                 self.actions.push(action);
                 Input::Acted(id, Err("it would not".into()))
             }
+            Effect::Stamp(id, stamp) => {
+                self.report.stamp = Some(stamp);
+                Input::Stamped(id, Ok(()))
+            }
+            Effect::FindEntry(id, _) => Input::FoundEntry(id, None),
             Effect::Ask { id, .. } => Input::Answered(id, None),
             Effect::Guard(lease) => Input::Guarded(lease),
             Effect::Answer(..) | Effect::Finish(..) | Effect::Changed(_) => return None,

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dcs_core::{Token, Version};
-use ha_engine::eligibility::{Ballot, Evidence, Facts, Grounds, Predecessor, Reason, Verdict};
+use ha_engine::eligibility::{Ballot, Evidence, Facts, Grounds, Reason, Verdict};
 use ha_engine::records::{
     Claim, Cluster, FailoverRequest, HistoryRow, RecordValue, StatusRecord, SyncRecord,
 };
@@ -29,15 +29,10 @@ impl Election {
             leader: (mode != SyncMode::Off).then(|| "a".into()),
             voters: voters.iter().map(|name| Name::from(*name)).collect(),
             quorum,
-            claim: Some(Claim {
-                member: "a".into(),
-                token: Token(1),
-                timeline: Timeline(2),
-                unguarded: false,
-            }),
-            other: Arc::default(),
+            claim: Some(Arc::new(Claim::new("a".into(), Token(1), Timeline(2)))),
+            ..SyncRecord::default()
         };
-        let status = StatusRecord { position: Some(Position(10_000)), other: Arc::default() };
+        let status = StatusRecord { position: Some(Position(10_000)), ..StatusRecord::default() };
         let row = HistoryRow { fork: Fork { ended: Timeline(1), at: Position(5) }, notes: vec![] };
         Self { settings, cluster: Cluster::default(), request: None, answers }
             .with(RecordValue::Sync(Arc::new(sync)))
@@ -174,14 +169,8 @@ fn a_primary_that_returns_with_less_than_it_published_waits_for_the_others() {
     let Election { settings, cluster, .. } = Election::new(SyncMode::On, &["b"], 0);
     let (a, b) = (Name::from("a"), Name::from("b"));
     let decide = |standing: Standing| {
-        let facts = Facts {
-            settings: &settings,
-            cluster: &cluster,
-            request: None,
-            predecessor: Predecessor::default(),
-            final_votes: true,
-            handover: false,
-        };
+        let mut facts = Facts::new(&settings, &cluster);
+        facts.final_votes = true;
         let pending = Evidence::Pending { failover_priority: 1 };
         Ballot::new(facts, &[(&a, Evidence::Answered(&standing)), (&b, pending)])
             .decide(&a, &standing)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use dcs_core::{LeaderKey, Observation};
+use dcs_core::{LeaderKey, Observation, Snapshot};
 use ha_engine::records;
 use ha_runtime::api::{Client, ClientError, ClusterView};
 use tokio::time::timeout;
@@ -26,17 +26,23 @@ impl Cluster {
     pub async fn open(source: &Source) -> anyhow::Result<Self> {
         let access = Document::load(source)?.access()?;
         let (scope, place) = (access.scope, access.store.describe());
-        let read = async {
+        let first = async {
             let store = access.store.connect().await?;
-            let both = async { tokio::try_join!(store.cluster.load(), store.lock.observe()) };
-            let (snapshot, lock) = timeout(PATIENCE, both).await.context("no answer")??;
+            let (snapshot, lock) = read(&store).await?;
             anyhow::Ok((store, snapshot, lock))
         };
-        let (store, snapshot, lock) = read.await.with_context(|| format!("cannot use {place}"))?;
+        let (store, snapshot, lock) = first.await.with_context(|| format!("cannot use {place}"))?;
         let exists = !snapshot.records.is_empty() || !snapshot.members.is_empty();
         ensure!(exists, "there is no cluster {scope} on {place}; check scope and namespace");
         let (client, records) = (Client::new(&access.client)?, records::Cluster::decode(&snapshot));
         Ok(Self { scope, store, client, records, leader: holder(lock) })
+    }
+
+    /// Reads the records and the lock again.
+    pub async fn reread(&mut self) -> anyhow::Result<()> {
+        let (snapshot, lock) = read(&self.store).await?;
+        (self.records, self.leader) = (records::Cluster::decode(&snapshot), holder(lock));
+        Ok(())
     }
 
     pub fn view(&self) -> ClusterView {
@@ -66,6 +72,11 @@ impl Cluster {
         }
         bail!("no member of {} answers{failures}", self.scope)
     }
+}
+
+async fn read(store: &Store) -> anyhow::Result<(Snapshot, Observation)> {
+    let both = async { tokio::try_join!(store.cluster.load(), store.lock.observe()) };
+    Ok(timeout(PATIENCE, both).await.context("no answer")??)
 }
 
 fn holder(lock: Observation) -> Option<String> {

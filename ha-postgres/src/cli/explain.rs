@@ -60,9 +60,27 @@ fn row(member: &Candidacy) -> [String; 4] {
     [
         member.name.clone(),
         if member.eligible { "yes" } else { "no" }.into(),
-        member.bytes_at_stake.map_or("unknown".into(), size),
+        match (member.bytes_at_stake, member.least_bytes_at_stake) {
+            (Some(bytes), _) => size(bytes),
+            (None, 0) => "unknown".into(),
+            (None, least) => format!("unknown, {} or more", size(least)),
+        },
         member.evidence.clone(),
     ]
+}
+
+/// What promoting a member would lose, in a sentence.
+pub fn at_stake(member: &Candidacy) -> String {
+    let unknown =
+        "How much would be lost is unknown: the last primary cannot say where its WAL ended.";
+    match (member.bytes_at_stake, member.least_bytes_at_stake) {
+        (Some(0), _) => "It has every acknowledged commit so far.".into(),
+        (Some(bytes), _) => {
+            format!("It lacks {} of the WAL, whose commits will be lost.", size(bytes))
+        }
+        (None, 0) => unknown.into(),
+        (None, least) => format!("{unknown} It lacks {} at least.", size(least)),
+    }
 }
 
 fn fencing(layers: FencingLayers) -> String {

@@ -1,14 +1,11 @@
 //! `switchover` and `failover`.
 
-use std::io::{self, BufRead, Read, Write};
-
 use anyhow::{Context, bail, ensure};
 use clap::Args;
-use ha_runtime::api::{Candidacy, ClientError, Handover};
+use ha_runtime::api::{ClientError, Handover};
 use serde_json::json;
 
-use super::table::size;
-use super::{Cluster, Common, explain, tell};
+use super::{Cluster, Common, confirm, explain, tell};
 
 #[derive(Args)]
 pub struct Switchover {
@@ -72,11 +69,17 @@ impl Failover {
             let remedy = candidate.remedy.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
             bail!("{name} cannot be promoted: {}{remedy}", candidate.evidence);
         }
-        tell(at_stake(candidate));
+        tell(format_args!(
+            "{name} can be promoted: {}.\n{}",
+            candidate.evidence,
+            explain::at_stake(candidate)
+        ));
         if old_primary_is_down {
             tell("You vouch that the old primary is down. If it is not, there will be two.");
         }
-        ensure!(self.yes || agrees(name)?, "nothing was changed; answer y, or pass --yes");
+        if !self.yes {
+            confirm(format_args!("Fail over to {name}?"))?;
+        }
 
         let to =
             Handover { candidate: Some(name.into()), old_primary_is_down, ..Handover::default() };
@@ -86,23 +89,4 @@ impl Failover {
             .output
             .print(&json!({"ok": true, "message": said, "candidate": candidate}), &said)
     }
-}
-
-fn at_stake(Candidacy { name, evidence, bytes_at_stake, .. }: &Candidacy) -> String {
-    let lacks = match bytes_at_stake {
-        Some(0) => "It has all the WAL that is known of".into(),
-        Some(bytes) => format!("It lacks {} of the WAL, whose commits will be lost", size(*bytes)),
-        None => "How much of the WAL it lacks is not known".into(),
-    };
-    format!(
-        "{name} can be promoted: {evidence}.\n\
-         {lacks}. Whatever else the old primary has committed may be lost too."
-    )
-}
-
-fn agrees(name: &str) -> io::Result<bool> {
-    write!(io::stderr(), "Fail over to {name}? [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin().lock().take(80).read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }

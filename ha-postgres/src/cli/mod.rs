@@ -1,5 +1,6 @@
 //! The command line.
 
+mod accept_data;
 mod budget;
 mod check;
 mod cluster;
@@ -10,7 +11,7 @@ mod pause;
 mod table;
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -42,6 +43,8 @@ enum Command {
     Switchover(handover::Switchover),
     /// Promote a standby even if commits are lost, after showing what is at stake
     Failover(handover::Failover),
+    /// Make one member's data the cluster's, as after a restore, and show what that may lose
+    AcceptData(accept_data::AcceptData),
     /// Suspend automatic failover and fencing
     Pause(Common),
     /// End a pause
@@ -109,6 +112,16 @@ pub fn tell(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
+/// Asks the operator a question whose default answer is no.
+fn confirm(question: impl Display) -> anyhow::Result<()> {
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().lock().take(80).read_line(&mut answer)?;
+    let agrees = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    anyhow::ensure!(agrees, "nothing was changed; answer y, or pass --yes");
+    Ok(())
+}
+
 pub fn run() -> anyhow::Result<ExitCode> {
     let CommandLine { config, command } = CommandLine::parse();
     match command {
@@ -117,6 +130,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Some(Command::Explain(args)) => args.common.on_cluster(async |it| args.run(&it).await),
         Some(Command::Switchover(args)) => args.common.on_cluster(async |it| args.run(&it).await),
         Some(Command::Failover(args)) => args.common.on_cluster(async |it| args.run(&it).await),
+        Some(Command::AcceptData(args)) => args.common.on_cluster(async |it| args.run(it).await),
         Some(Command::Pause(args)) => {
             args.on_cluster(async |it| pause::set(it, true, args.output).await)
         }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use dcs_core::{RecordName, WriteError};
 use futures_util::StreamExt;
-use ha_engine::records;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -44,7 +43,7 @@ async fn write(cluster: &mut Cluster, pause: bool) -> anyhow::Result<bool> {
         document.extend(pause.then(|| ("pause".into(), true.into())));
         let (store, text) = (&cluster.store.cluster, Value::from(document).to_string());
         match store.write(RecordName::Config, &text, Some(&stored.version)).await {
-            Err(WriteError::Refused) => reread(cluster).await?,
+            Err(WriteError::Refused) => cluster.reread().await?,
             written => return Ok(written.map(|_| true)?),
         }
     }
@@ -53,17 +52,12 @@ async fn write(cluster: &mut Cluster, pause: bool) -> anyhow::Result<bool> {
 async fn until_noticed(cluster: &mut Cluster, pause: bool) -> anyhow::Result<()> {
     let mut changes = cluster.store.cluster.watch().await?;
     loop {
-        reread(cluster).await?;
+        cluster.reread().await?;
         if unaware(cluster, pause).is_empty() {
             return Ok(());
         }
         ensure!(changes.next().await.is_some(), "the watch ended");
     }
-}
-
-async fn reread(cluster: &mut Cluster) -> anyhow::Result<()> {
-    cluster.records = records::Cluster::decode(&cluster.store.cluster.load().await?);
-    Ok(())
 }
 
 fn unaware(cluster: &Cluster, pause: bool) -> Vec<&str> {

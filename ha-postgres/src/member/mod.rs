@@ -12,6 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail};
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
+use ha_engine::{Activity, Obstacle, Status};
 use ha_postgres::postgres::Postgres;
 use ha_runtime::guard::{self, Guard, GuardConfig};
 use ha_runtime::watchdog::{Systemd, Watchdog};
@@ -79,12 +80,18 @@ async fn serve(
         format!("cannot take charge of {}", config.postgres.data_dir().display())
     })?;
     let postgres = Postgres::new(config.postgres.clone(), guard.clone());
+    postgres.check_sole_agent().await.map_err(|error| anyhow!(error))?;
     let store = config.store.clone().pending();
     let agent = start(&config, store.clone(), &postgres, &guard).await?;
     let reloader = Reloader::new(source, document, agent.clone(), postgres, log.clone());
 
     let refused = async {
-        anyhow!(store.refused().await).context(format!("cannot use {}", config.store.describe()))
+        let name_taken =
+            |status: &Status| matches!(status.activity, Activity::Blocked(Obstacle::NameTaken(_)));
+        tokio::select! {
+            error = store.refused() => anyhow!(error).context(format!("cannot use {}", config.store.describe())),
+            Some(status) = agent.wait_for(name_taken) => anyhow!("{name} is {}", status.activity),
+        }
     };
     let end = attend(&agent, &mut signals, reloader, refused).await;
     if !matches!(end, Ok(End::Upgrade)) && guard.status().service.is_none() {

@@ -3,6 +3,7 @@
 use ha_engine::{Condition, Report, Source};
 
 use super::address::Address;
+use super::connection::knock;
 use super::context::Context;
 use super::data_dir::{Contents, STANDBY_SIGNAL, Work};
 use super::error::{Error, Result};
@@ -16,7 +17,20 @@ impl Server {
     pub async fn copy(&self, source: &Source, discard: bool) -> Result<()> {
         let context = self.context();
         let address = Address::from_url(&source.conn_url)?;
+        // The leader's agent has answered, but its server may be out of reach all the same.
+        if discard {
+            let knocked = tokio::time::timeout(context.ttl(), knock(&address)).await;
+            let knocked =
+                knocked.map_err(|_| Error::TimedOut("the source, so the data is kept"))?;
+            knocked.map_err(|cause| {
+                Error::Refused(format!(
+                    "the data is kept until {} can be reached: {cause}",
+                    source.name
+                ))
+            })?;
+        }
         let _pin = self.pin(Report::new(Condition::Empty));
+        self.lock_data_dir().await?;
         self.stop_unfinished().await?;
         let mut outcome = Err(Error::Refused("postgresql.create_replica_methods is empty".into()));
         for (name, script) in &context.options.methods {
@@ -117,7 +131,7 @@ impl Server {
         let is_own = self.memory().owns_leftovers;
         blocking(move || {
             let may_delete = match data.contents()? {
-                Contents::Nothing => return data.begin(Work::Filling),
+                Contents::Nothing => return data.remove_stamp().and(data.begin(Work::Filling)),
                 Contents::Foreign => return Err(Error::NotPostgres(data.path)),
                 Contents::Postgres => is_unused,
                 // Someone may have restored a backup here since the marker was left.
@@ -132,12 +146,12 @@ impl Server {
         })
         .await?;
         self.memory().owns_leftovers = true;
-        Ok(())
+        self.lock_data_dir().await
     }
 
     pub async fn finish_filling(&self) -> Result<()> {
         let data = self.context().data();
         self.memory().owns_leftovers = false;
-        blocking(move || data.finish()).await
+        blocking(move || data.remove_stamp().and_then(|()| data.finish())).await
     }
 }

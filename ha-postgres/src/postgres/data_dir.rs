@@ -1,8 +1,11 @@
 //! What is in the data directory, and making room in it. Every method blocks.
 
-use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+
+use ha_runtime::STAMP_FILE;
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, XattrFlags};
 
 use super::control::{self, Control, State};
 use super::error::{At, Error, Result};
@@ -13,6 +16,8 @@ use super::wal::format_lsn;
 pub const STANDBY_SIGNAL: &str = "standby.signal";
 pub const RECOVERY_SIGNAL: &str = "recovery.signal";
 const UNFINISHED: &str = ".unfinished";
+/// The same mark as an extended attribute of the directory, which tools that fill it leave alone.
+const UNFINISHED_ATTRIBUTE: &str = "user.ha-postgres.unfinished";
 const UNUSED: &str = "ha-postgres.unused";
 
 /// Work that leaves the data unusable until it has ended.
@@ -67,30 +72,58 @@ impl DataDir {
     }
 
     pub fn unfinished(&self) -> Result<Option<Work>> {
+        let mut text = vec![0; 64];
+        let mut mark = rustix::fs::getxattr(&self.path, UNFINISHED_ATTRIBUTE, &mut text[..])
+            .ok()
+            .map(|_| text);
         for marker in self.markers() {
-            if let Some(text) = files::read(&marker)? {
-                return Ok(Some(if text.starts_with(b"rewind") {
-                    Work::Rewinding
-                } else {
-                    Work::Filling
-                }));
-            }
+            mark = mark.or(files::read(&marker)?);
         }
-        Ok(None)
+        Ok(mark
+            .map(|text| if text.starts_with(b"rewind") { Work::Rewinding } else { Work::Filling }))
     }
 
+    /// Marks the data as unusable. The mark must last as long as the data, so if the directory is a
+    /// volume of its own, as in a container, the mark goes on the directory itself.
     pub fn begin(&self, work: Work) -> Result<()> {
         self.owner.create_dir(&self.path)?;
         let what = if work == Work::Rewinding { "rewind" } else { "bootstrap or clone" };
         let text =
             format!("{what} not finished: ha-postgres will not use {}\n", self.path.display());
-        self.make_beside(UNFINISHED, |marker| {
-            self.owner.write_durably(marker, text.as_bytes()).map(drop)
-        })
-        .map(drop)
+        let [near, far] = self.markers();
+        let write = |marker: &Path| self.owner.write_durably(marker, text.as_bytes()).map(drop);
+        if !self.is_volume() && write(&near).is_ok() {
+            return Ok(());
+        }
+        match rustix::fs::setxattr(
+            &self.path,
+            UNFINISHED_ATTRIBUTE,
+            what.as_bytes(),
+            XattrFlags::empty(),
+        ) {
+            Ok(()) => files::sync(&self.path),
+            // Half a rewind looks whole, while half a copy lacks `pg_control`.
+            Err(cause) if work == Work::Rewinding => Err(Error::Refused(format!(
+                "cannot mark {} as being rewound ({cause}): make postgresql.data_dir a subdirectory \
+                 of its volume, or reinitialize this member",
+                self.path.display()
+            ))),
+            Err(_) => write(&near).or_else(|_| write(&far)),
+        }
+    }
+
+    /// Whether the directory is a mount point or a link, so that its parent may be on another disk.
+    fn is_volume(&self) -> bool {
+        let status = rustix::fs::statx(CWD, &self.path, AtFlags::empty(), StatxFlags::empty());
+        let device = |path: &Path| fs::metadata(path).map(|it| it.dev()).ok();
+        status.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+            || device(&self.path) != self.path.parent().and_then(device)
     }
 
     pub fn finish(&self) -> Result<()> {
+        if rustix::fs::removexattr(&self.path, UNFINISHED_ATTRIBUTE).is_ok() {
+            files::sync(&self.path)?;
+        }
         // Removing what is not there fails on a read-only file system.
         self.markers()
             .iter()
@@ -98,11 +131,34 @@ impl DataDir {
             .try_for_each(|marker| files::remove(marker))
     }
 
+    /// Locks the directory, if there is one, unless `held` is that lock already.
+    pub fn lock(&self, held: &mut Option<File>) -> Result<()> {
+        let Some(dir) = if_present(File::open(&self.path), &self.path)? else { return Ok(()) };
+        let identity = |dir: &File| dir.metadata().map(|it| (it.dev(), it.ino())).ok();
+        if held.as_ref().is_some_and(|held| identity(held) == identity(&dir)) {
+            return Ok(());
+        }
+        // A file system that has no locks leaves it to the check of the member's name.
+        if let Err(TryLockError::WouldBlock) = dir.try_lock() {
+            return Err(Error::InUse(self.path.clone()));
+        }
+        *held = Some(dir);
+        Ok(())
+    }
+
+    /// The agent's stamp describes data that is gone, or that of a copy's source.
+    pub fn remove_stamp(&self) -> Result<()> {
+        entries(&self.path)?
+            .iter()
+            .filter(|entry| is_stamp(entry))
+            .try_for_each(|entry| files::remove(entry))
+    }
+
     pub fn contents(&self) -> Result<Contents> {
         if let Some(work) = self.unfinished()? {
             return Ok(Contents::Unfinished(work));
         }
-        Ok(match entries(&self.path)?.is_empty() {
+        Ok(match entries(&self.path)?.iter().all(|entry| is_stamp(entry)) {
             true => Contents::Nothing,
             false if self.has("PG_VERSION")? => Contents::Postgres,
             false => Contents::Foreign,
@@ -177,6 +233,8 @@ impl DataDir {
     /// Deletes the data and keeps the directories, which may be mount points.
     pub fn wipe(&self) -> Result<()> {
         self.begin(Work::Filling)?;
+        // Whatever is left if this is interrupted cannot be started.
+        files::remove(&self.path.join(control::FILE))?;
         // A tablespace's directory may also hold those of other releases.
         let own = self.major_version().map_or("PG_".into(), |major| format!("PG_{major}_"));
         for (link, target) in self.links()? {
@@ -228,6 +286,10 @@ impl DataDir {
 fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
     let entries = if_present(fs::read_dir(dir), dir)?.into_iter().flatten();
     entries.map(|entry| entry.map(|entry| entry.path()).at(dir)).collect()
+}
+
+fn is_stamp(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(STAMP_FILE.as_bytes()))
 }
 
 fn delete(path: &Path) -> Result<()> {

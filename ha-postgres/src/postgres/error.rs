@@ -39,6 +39,8 @@ pub enum Error {
         .0.display()
     )]
     NotPostgres(PathBuf),
+    #[error("another agent is in charge of {}: stop it, or correct postgresql.data_dir", .0.display())]
+    InUse(PathBuf),
     #[error("gave up waiting for {0}")]
     TimedOut(&'static str),
     /// Doing it would be unsafe, or the settings do not allow it.

@@ -8,7 +8,8 @@ use super::address::Address;
 use super::conf::{Plan, Role};
 use super::error::{Error, Result};
 use super::files;
-use super::observation::{Facts, Observation, Seen, Standby};
+use super::log_end::Tail;
+use super::observation::{Observation, Seen, Standby};
 use super::run::{Enforcement, Line, Run};
 use super::server::Server;
 use super::wal::Lineage;
@@ -18,6 +19,7 @@ pub struct Look {
     pub position: Position,
     /// Up to `position`.
     pub lineage: Lineage,
+    pub tail: Tail,
     pub sealed: bool,
     pub enforcement: Enforcement,
 }
@@ -61,10 +63,14 @@ impl Server {
                 }
             }
             self.adopt_plan(run, &seen);
+            let tail = self.tail(run, &seen.role, &latest).await;
             let (position, lineage) = match &seen.role {
                 Seen::Primary { flushed, .. } => (*flushed, latest),
                 Seen::Standby(standby) => {
-                    let end = self.log_end(run, standby, &latest).await;
+                    // A sender that dies may leave part of a record, which would make a standby
+                    // look as if it had gone past the next leader's fork.
+                    let whole = tail.last.map(|record| Position(record.end));
+                    let end = whole.or(standby.received).max(standby.replayed).unwrap_or_default();
                     (end, latest.up_to(end))
                 }
             };
@@ -80,7 +86,7 @@ impl Server {
                 state.sealed_at = Some(position);
             }
             let enforcement = state.enforcement;
-            return Ok(Arc::new(Look { seen, position, lineage, sealed, enforcement }));
+            return Ok(Arc::new(Look { seen, position, lineage, tail, sealed, enforcement }));
         }
     }
 
@@ -105,25 +111,6 @@ impl Server {
                 })
                 .await
             }
-        }
-    }
-
-    /// A sender that dies may leave part of a record, always up to the end of a page. That part would
-    /// make a standby look as if it had gone past the next leader's fork.
-    async fn log_end(&self, run: &Run, standby: &Standby, latest: &Lineage) -> Position {
-        let (replayed, received) =
-            (standby.replayed.unwrap_or_default(), standby.received.unwrap_or_default());
-        let geometry = run.facts.get().and_then(Facts::geometry);
-        let may_be_torn = received > replayed && !standby.is_streaming();
-        match geometry.filter(|geometry| may_be_torn && geometry.is_page_start(received)) {
-            Some(geometry) => {
-                let (wal, timeline) = (self.context().wal(), latest.up_to(received).timeline);
-                let whole = self.on_disk(move || {
-                    wal.last_whole_record(timeline, (replayed, received), geometry)
-                });
-                whole.await.unwrap_or(received)
-            }
-            None => received.max(replayed),
         }
     }
 

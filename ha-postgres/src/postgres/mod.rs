@@ -14,6 +14,7 @@ mod error;
 mod files;
 mod health;
 mod hooks;
+mod log_end;
 mod look;
 mod names;
 mod observation;
@@ -24,6 +25,7 @@ mod postmaster;
 mod probe;
 mod program;
 mod promote;
+mod records;
 mod rewind;
 mod run;
 mod server;
@@ -40,10 +42,13 @@ mod vetting;
 mod wal;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use ha_engine::{Abilities, Config, Report, Source, Status, StopMode, SyncRule, Timeline};
+use ha_engine::{
+    Abilities, Config, Entry, LogEnd, Report, Source, Status, StopMode, SyncRule, Timeline,
+};
 use ha_runtime::guard::Guard;
 use ha_runtime::{Details, Resource, ResourceError};
 use tokio::task::JoinSet;
@@ -77,6 +82,11 @@ impl Postgres {
         Self { server, _tasks: Arc::new(tasks) }
     }
 
+    /// Fails if another agent is in charge of the data directory. Each probe checks that too.
+    pub async fn check_sole_agent(&self) -> Result<(), ResourceError> {
+        Ok(self.server.lock_data_dir().await?)
+    }
+
     /// Puts new local settings in force, in the background. The member's name, its scope and its
     /// directories stay as they were.
     pub fn reload(&self, settings: PostgresSettings) {
@@ -93,7 +103,15 @@ impl fmt::Debug for Postgres {
 #[async_trait]
 impl Resource for Postgres {
     fn abilities(&self) -> Abilities {
-        Abilities { synchronous: true, durable: true }
+        Abilities::NONE.synchronous().durable().checksums()
+    }
+
+    fn data_dir(&self) -> Option<PathBuf> {
+        Some(self.server.context().settings.data_dir.clone())
+    }
+
+    async fn find_entry(&self, end: LogEnd) -> Option<Entry> {
+        self.server.find_entry(end).await
     }
 
     async fn probe(&self) -> Report {

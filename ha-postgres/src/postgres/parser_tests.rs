@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 use super::address::Address;
 use super::control::{Control, State};
 use super::postmaster::PidFile;
+use super::records::Records;
 use super::sync_setting::{self, NOBODY};
 use super::wal::{Geometry, Lineage, WalDir, format_lsn, parse_lsn};
 
@@ -77,25 +78,6 @@ fn a_log_is_on_a_timeline_only_once_it_has_passed_the_fork() {
 }
 
 #[test]
-fn records_end_past_page_headers_and_a_torn_one_does_not_count() {
-    let dir = tempfile::tempdir().unwrap();
-    let (wal, geometry) = (WalDir(dir.path().into()), Geometry::new(8192, 1 << 20).unwrap());
-    let mut segment = vec![0; 1 << 20];
-    for (start, length) in [(8072, 114_u32), (8192 + 24, 9000), (17240, 9000), ((1 << 20) - 8, 114)]
-    {
-        segment[start..start + 4].copy_from_slice(&length.to_ne_bytes());
-    }
-    std::fs::write(dir.path().join("000000010000000000000000"), segment).unwrap();
-    let end = |start| wal.record_end(Timeline(1), Position(start), geometry).map(|end| end.0);
-    assert_eq!(
-        [8072, 8192, (1 << 20) - 8, 64].map(end),
-        [Some(8192), Some(17240), Some((1 << 20) + 152), None]
-    );
-    let span = (Position(8072), Position(3 * 8192));
-    assert_eq!(wal.last_whole_record(Timeline(1), span, geometry), Some(Position(17240)));
-}
-
-#[test]
 fn an_upstream_is_read_from_what_patroni_writes() {
     let conninfo = r"dbname=app user='o\'x y' passfile=/p host = ::1 port=5433 gssencmode=prefer";
     assert_eq!(
@@ -124,6 +106,17 @@ proptest! {
         prop_assert_eq!(parse_lsn(&format_lsn(Position(position))).unwrap(), Position(position));
         let text = String::from_utf8_lossy(&bytes);
         prop_assert!(parse_lsn(&text).is_err() || (text.len() <= 17 && text.matches('/').count() == 1));
+    }
+
+    #[test]
+    fn pages_of_noise_hold_no_record(noise in prop::collection::vec(any::<u8>(), 1024), at in 0..5000_u64) {
+        let dir = tempfile::tempdir().unwrap();
+        let (wal, geometry) = (WalDir(dir.path().into()), Geometry::new(1024, 1 << 20).unwrap());
+        let page = |index: u64| [&noise[..8], &(index * 1024).to_ne_bytes(), &noise[16..]].concat();
+        let file = wal.segment_file(Timeline(1), 0, geometry);
+        std::fs::write(file, (0..4).flat_map(page).collect::<Vec<_>>()).unwrap();
+        prop_assert_eq!(wal.last_record(&Lineage::FIRST, Position(at), geometry), None);
+        prop_assert_eq!(Records::new(&wal, &Lineage::FIRST, geometry).holding(Position(at)), None);
     }
 
     #[test]

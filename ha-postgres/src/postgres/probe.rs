@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ha_engine::{Condition, Fields, Name, Replica, Report, SyncRule};
+use ha_engine::{Condition, Discard, Fields, Name, Position, Replica, Report, SyncRule, Timeline};
 use serde_json::json;
 use tokio_postgres::error::SqlState;
 
@@ -15,9 +15,11 @@ use super::files;
 use super::look::Look;
 use super::names::application_name;
 use super::postmaster::PidFile;
+use super::records::Record;
 use super::run::{Enforcement, Line, Run};
 use super::server::Server;
 use super::sync_setting;
+use super::wal::Lineage;
 
 /// How long after its connections close a dying server may take to be reported gone.
 const EXIT_DELAY: Duration = Duration::from_millis(250);
@@ -27,7 +29,7 @@ const CRASH_LOOP: usize = 3;
 impl Server {
     pub async fn probe(&self) -> Report {
         let pinned = self.memory().pinned.clone();
-        let report = match pinned {
+        let mut report = match pinned {
             Some(report) => report,
             None => {
                 let report =
@@ -41,14 +43,37 @@ impl Server {
         member_fields.extend(
             context.settings.proxy.as_ref().map(|proxy| ("proxy_url".into(), json!(proxy.url()))),
         );
-        let can_rewind = context.options.use_pg_rewind || context.options.remove_on_divergence;
-        Report { can_rewind, member_fields: Arc::new(member_fields), ..report }
+        let options = &context.options;
+        (report.can_rewind, report.member_fields) =
+            (options.use_pg_rewind, Arc::new(member_fields));
+        report.discard = match (options.remove_on_divergence, options.remove_on_rewind_failure) {
+            (true, _) => Discard::WhenDiverged,
+            (false, true) => Discard::AfterFailedRewind,
+            (false, false) => Discard::Never,
+        };
+        if report.sealed && report.condition == Condition::Standby {
+            report.heard_of = self.last_heard_of(report.timeline).await;
+        }
+        report
+    }
+
+    /// PostgreSQL is promoted to the first number after its own that has no history file.
+    async fn last_heard_of(&self, own: Timeline) -> Timeline {
+        let wal = self.context().wal();
+        let later = (own.0..u32::MAX).map(|number| Timeline(number + 1));
+        self.on_disk(move || {
+            later.take_while(|it| wal.history_file(*it).exists()).last().unwrap_or_default()
+        })
+        .await
     }
 
     async fn examine(&self) -> Result<Report> {
         let data = self.context().data();
-        if self.known_run().is_none() && self.on_disk(move || data.unfinished()).await?.is_some() {
-            return Ok(Report::new(Condition::Empty));
+        if self.known_run().is_none() {
+            self.lock_data_dir().await?;
+            if self.on_disk(move || data.unfinished()).await?.is_some() {
+                return Ok(Report::new(Condition::Empty));
+            }
         }
         let Some(run) = self.find_run().await? else { return self.stopped_report().await };
         let (trouble, is_shut_down) = {
@@ -74,11 +99,11 @@ impl Server {
         }
         if matches!(error, Error::NotReady) || code == Some(&SqlState::CANNOT_CONNECT_NOW) {
             self.expecting.notify_one();
-            let report = self.starting_report(&run).await?;
-            return Ok(match self.keeps_crashing(&run).await? {
-                true => Report { condition: failing("its recovery keeps crashing"), ..report },
-                false => report,
-            });
+            let mut report = self.starting_report(&run).await?;
+            if self.keeps_crashing(&run).await? {
+                report.condition = failing("its recovery keeps crashing");
+            }
+            return Ok(report);
         }
         match tokio::time::timeout(EXIT_DELAY, self.guard.exited()).await {
             Ok(Ok(_)) => self.stopped_report().await,
@@ -121,23 +146,17 @@ impl Server {
         if look.lacks_checkpoint() {
             fields.insert("checkpoint_after_promote".into(), json!(false));
         }
-        let report = Report {
-            identity: run.facts.get().map(|facts| facts.identity.to_string().into()),
-            timeline: look.lineage.timeline,
-            history: look.lineage.forks.as_slice().into(),
-            position: Some(look.position),
-            member_fields: Arc::new(fields),
-            ..Report::new(Condition::Primary)
-        };
+        let mut report = report_on(Condition::Primary, &look.lineage);
+        report.identity = run.facts.get().map(|facts| facts.identity.to_string().into());
+        (report.position, report.last_entry) =
+            (Some(look.position), look.tail.last.map(Record::entry));
+        report.member_fields = Arc::new(fields);
         if let Some(standby) = look.standby() {
-            return Report {
-                condition: Condition::Standby,
-                sealed: look.sealed,
-                replayed: standby.replayed,
-                upstream: self.upstream_of(run, standby).map(|upstream| upstream.conn_url),
-                streaming: standby.is_streaming(),
-                ..report
-            };
+            (report.condition, report.sealed) = (Condition::Standby, look.sealed);
+            (report.replayed, report.diverged) = (standby.replayed, look.tail.is_overwritten);
+            report.upstream = self.upstream_of(run, standby).map(|upstream| upstream.conn_url);
+            report.streaming = standby.is_streaming();
+            return report;
         }
         let member = self.member_names();
         let mut replicas = BTreeMap::new();
@@ -153,19 +172,13 @@ impl Server {
         let rule = sync_setting::parse(&look.seen.sync);
         let rule =
             SyncRule { standbys: rule.standbys.iter().map(|name| member(name)).collect(), ..rule };
-        Report {
-            sync: if look.enforcement == Enforcement::Unproven {
-                SyncRule::default()
-            } else {
-                rule
-            },
-            replicas: replicas
-                .into_iter()
-                .map(|(name, flushed)| Replica { name, flushed })
-                .collect(),
-            status_fields: Arc::new(self.slot_fields(look)),
-            ..report
+        if look.enforcement != Enforcement::Unproven {
+            report.sync = rule;
         }
+        report.replicas =
+            replicas.into_iter().map(|(name, flushed)| Replica::new(name, flushed)).collect();
+        report.status_fields = Arc::new(self.slot_fields(look));
+        report
     }
 
     /// From an application name to the member that uses it. PostgreSQL compares them ignoring case.
@@ -186,9 +199,11 @@ impl Server {
     /// What was last seen, without any claim that it still holds.
     fn last_report(&self, run: &Run, condition: Condition) -> Report {
         let seen = run.state().seen.clone();
-        let last =
+        let mut last =
             seen.map_or(Report::new(Condition::Starting), |look| self.running_report(run, &look));
-        Report { condition, sealed: false, streaming: false, replicas: Vec::new(), ..last }
+        (last.condition, last.sealed, last.streaming) = (condition, false, false);
+        last.replicas.clear();
+        last
     }
 
     /// A server that has no connection left for the agent is alive.
@@ -196,7 +211,10 @@ impl Server {
         let signal = self.context().settings.data_dir.join(STANDBY_SIGNAL);
         let is_standby = self.on_disk(move || files::exists(&signal)).await?;
         let condition = if is_standby { Condition::Standby } else { Condition::Primary };
-        Ok(Report { condition, ..self.starting_report(run).await? })
+        let mut report = self.starting_report(run).await?;
+        // Its log has grown since the start.
+        (report.condition, report.last_entry) = (condition, None);
+        Ok(report)
     }
 
     async fn starting_report(&self, run: &Run) -> Result<Report> {
@@ -208,18 +226,24 @@ impl Server {
             Some(super::conf::Role::Following(upstream)) => Some(upstream.conn_url.clone()),
             _ => None,
         };
-        Ok(Report {
-            identity: bytes
-                .as_deref()
-                .and_then(control::identity)
-                .map(|identity| identity.to_string().into()),
-            timeline: latest.timeline,
-            history: latest.forks.into(),
-            position: None,
-            replayed: None,
-            upstream,
-            ..self.last_report(run, Condition::Starting)
-        })
+        let known = run.state().started_with;
+        let last = match (known, self.control_if(known.is_none()).await) {
+            (None, Some(control)) => self.last_on_disk(&control, &latest).await?,
+            _ => known.flatten(),
+        };
+        run.state().started_with = Some(last);
+        let lineage = last.map_or_else(|| latest.clone(), |last| latest.up_to(Position(last.end)));
+        let mut report = self.last_report(run, Condition::Starting);
+        report.identity =
+            bytes.as_deref().and_then(control::identity).map(|it| it.to_string().into());
+        (report.timeline, report.history) = (lineage.timeline, lineage.forks.into());
+        (report.position, report.replayed, report.upstream) = (None, None, upstream);
+        report.last_entry = last.map(Record::entry);
+        Ok(report)
+    }
+
+    async fn control_if(&self, is_wanted: bool) -> Option<Control> {
+        if is_wanted { self.control().await.ok() } else { None }
     }
 
     pub async fn stopped_report(&self) -> Result<Report> {
@@ -241,28 +265,27 @@ impl Server {
             Contents::Postgres => {}
         }
         let control = self.control().await?;
-        self.on_disk(move || {
-            let (data, wal) = (context.data(), context.wal());
-            // A base backup has the control file of a primary in production.
-            let was_primary = control.state != State::Recovery && data.backup_label()?.is_none();
-            let mut lineage = wal.latest()?;
-            let is_clean = was_primary && control.state == State::ShutDown;
-            if is_clean || control.timeline > lineage.timeline {
-                lineage = wal.lineage(control.timeline)?;
-            }
-            let end = || wal.record_end(control.timeline, control.checkpoint, control.geometry);
-            let position = is_clean.then(end).flatten();
-            Ok(Report {
-                identity: Some(control.identity.to_string().into()),
-                unused: data.is_unused(&control)?,
-                timeline: lineage.timeline,
-                history: lineage.forks.into(),
-                position,
-                sealed: position.is_some(),
-                ..Report::new(Condition::Stopped { was_primary })
+        let (data, wal, read) = (context.data(), context.wal(), control.clone());
+        let (was_primary, unused, latest) = self
+            .on_disk(move || {
+                // A base backup has the control file of a primary in production.
+                let was_primary = read.state != State::Recovery && data.backup_label()?.is_none();
+                let mut latest = wal.latest()?;
+                if (was_primary && read.state == State::ShutDown) || read.timeline > latest.timeline
+                {
+                    latest = wal.lineage(read.timeline)?;
+                }
+                Ok::<_, Error>((was_primary, data.is_unused(&read)?, latest))
             })
-        })
-        .await
+            .await?;
+        let last = self.last_on_disk(&control, &latest).await?;
+        let position = last.map(|record| Position(record.end));
+        let lineage = position.map_or_else(|| latest.clone(), |end| latest.up_to(end));
+        let mut report = report_on(Condition::Stopped { was_primary }, &lineage);
+        (report.identity, report.unused) = (Some(control.identity.to_string().into()), unused);
+        (report.position, report.last_entry) = (position, last.map(Record::entry));
+        report.sealed = was_primary && control.state == State::ShutDown && last.is_some();
+        Ok(report)
     }
 
     /// Runs `pg_controldata` only if the file has changed.
@@ -281,6 +304,12 @@ impl Server {
         self.memory().control = Some((bytes, control.clone()));
         Ok(control)
     }
+}
+
+fn report_on(condition: Condition, lineage: &Lineage) -> Report {
+    let mut report = Report::new(condition);
+    (report.timeline, report.history) = (lineage.timeline, lineage.forks.as_slice().into());
+    report
 }
 
 fn failing(cause: impl ToString) -> Condition {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ha_engine::{Condition, Report, Source, Timeline};
+use ha_engine::{Condition, Source, Timeline};
 
 use super::address::Address;
 use super::archive::{archive_backlog, set_aside};
@@ -35,34 +35,17 @@ impl Server {
         let Condition::Stopped { was_primary } = before.condition else {
             return Err(Error::Refused("there is no usable data to rewind".into()));
         };
-        let _pin = self.pin(Report { position: None, sealed: false, ..before });
+        let mut pinned = before;
+        (pinned.position, pinned.last_entry, pinned.sealed) = (None, None, false);
+        let _pin = self.pin(pinned);
         if !options.use_pg_rewind {
             let off = "rewinding is off: set postgresql.use_pg_rewind, or reinitialize this member";
-            options.remove_on_divergence.then_some(()).ok_or_else(|| Error::Refused(off.into()))?;
-            tracing::warn!(
-                "deleting the data, as remove_data_directory_on_diverged_timelines asks"
-            );
-            return self.copy(source, true).await;
+            return Err(Error::Refused(off.into()));
         }
         let address = Address::from_url(&source.conn_url)?;
         let (recovered, theirs) =
             tokio::join!(self.recover(&context, was_primary), lineage_of(&context, &address));
-        // A source that cannot be reached is no reason to give up the data.
-        let theirs = theirs?;
-        let outcome = match recovered {
-            Ok(own) => self.undo(&context, &address, own, theirs).await,
-            Err(error) => Err(error),
-        };
-        match outcome {
-            Err(error) if options.remove_on_rewind_failure || options.remove_on_divergence => {
-                lineage_of(&context, &address).await?;
-                tracing::warn!(
-                    "deleting the data, as a remove_data_directory setting asks: {error}"
-                );
-                self.copy(source, true).await
-            }
-            outcome => outcome,
-        }
+        self.undo(&context, &address, recovered?, theirs?).await
     }
 
     /// Replays all the log on the disk and stops cleanly, for `pg_rewind` to see where it ends.

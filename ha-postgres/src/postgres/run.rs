@@ -11,9 +11,11 @@ use super::address::Address;
 use super::conf::Plan;
 use super::connection::{Connection, knock};
 use super::error::{At, Error, Result};
+use super::log_end::{Tail, TailKey};
 use super::look::Look;
 use super::observation::Facts;
 use super::postmaster::{self, Phase, PidFile};
+use super::records::Record;
 use super::server::Server;
 use super::wal::Lineage;
 
@@ -40,6 +42,9 @@ pub struct State {
     pub enforcement: Enforcement,
     /// The latest timeline with any log on the disk.
     pub latest: Option<Lineage>,
+    pub tail: Option<(TailKey, Tail)>,
+    /// The last record on the disk when the server was first found starting.
+    pub started_with: Option<Option<Record>>,
     /// The probe's last look.
     pub seen: Option<Arc<Look>>,
     /// The parameters that wait for a restart, and the configuration's load time when that was so.

@@ -1,6 +1,7 @@
 //! What the probe, the actions and the background tasks share.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ha_engine::records::{Member, MemberState};
@@ -43,6 +44,8 @@ pub struct Server {
     pub launching: tokio::sync::Mutex<()>,
     /// Held while the configuration files are written.
     pub configuring: Arc<tokio::sync::Mutex<Vetted>>,
+    /// The data directory, held open and locked against other agents.
+    data_dir_lock: Arc<Mutex<Option<File>>>,
     disk_threads: Arc<Semaphore>,
     /// A probe may find something new.
     pub changed: Notify,
@@ -72,6 +75,7 @@ impl Server {
             memory: Mutex::new(memory),
             launching: Default::default(),
             configuring: Default::default(),
+            data_dir_lock: Arc::default(),
             disk_threads: Arc::new(Semaphore::new(DISK_THREADS)),
             changed: Notify::new(),
             expecting: Notify::new(),
@@ -141,6 +145,14 @@ impl Server {
     pub async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let permit = self.disk_threads.clone().acquire_owned().await;
         blocking(move || (work(), permit).0).await
+    }
+
+    /// Locks whatever directory is at the data's path now, which a restore may have replaced.
+    pub async fn lock_data_dir(&self) -> super::error::Result<()> {
+        let (data, lock) = (self.context().data(), self.data_dir_lock.clone());
+        self.on_disk(move || data.lock(&mut lock.lock().unwrap_or_else(PoisonError::into_inner)))
+            .await?;
+        Ok(())
     }
 
     /// Makes probes say `report` until the result is dropped.

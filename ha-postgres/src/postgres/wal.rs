@@ -1,4 +1,4 @@
-//! The write-ahead log's files: positions, timeline histories, and where records end.
+//! The write-ahead log's files: positions, timeline histories and segments.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -85,8 +85,8 @@ impl Lineage {
 /// The sizes that a cluster's log was made with. Both are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
-    page: u64,
-    segment: u64,
+    pub page: u64,
+    pub segment: u64,
 }
 
 impl Geometry {
@@ -97,28 +97,13 @@ impl Geometry {
             .then_some(Self { page, segment })
     }
 
-    pub fn is_page_start(self, position: Position) -> bool {
-        position.0.is_multiple_of(self.page)
-    }
-
     /// Skips the header, if `position` is the start of a page.
-    fn past_header(self, position: u64) -> u64 {
+    pub fn past_header(self, position: u64) -> u64 {
         match (position % self.segment, position % self.page) {
             (0, _) => position + 40,
             (_, 0) => position + 24,
             _ => position,
         }
-    }
-
-    /// The position after a record of `length` bytes that begins at `start`.
-    fn after(self, start: u64, length: u32) -> Option<u64> {
-        let (mut position, mut left) = (start, u64::from(length).next_multiple_of(8));
-        while left > 0 {
-            position = self.past_header(position);
-            let taken = left.min(self.page - position % self.page);
-            (position, left) = (position.checked_add(taken)?, left - taken);
-        }
-        Some(position)
     }
 }
 
@@ -151,6 +136,12 @@ impl WalDir {
 
     pub fn history_file(&self, timeline: Timeline) -> PathBuf {
         self.0.join(history_name(timeline))
+    }
+
+    /// The file of the segment that begins at `start`.
+    pub fn segment_file(&self, timeline: Timeline, start: u64, geometry: Geometry) -> PathBuf {
+        let low = (start & 0xFFFF_FFFF) / geometry.segment;
+        self.0.join(format!("{:08X}{:08X}{low:08X}", timeline.0, start >> 32))
     }
 
     pub fn lineage(&self, timeline: Timeline) -> Result<Lineage> {
@@ -210,43 +201,5 @@ impl WalDir {
             .into_iter()
             .rev()
             .try_for_each(|timeline| files::remove(&self.history_file(timeline)))
-    }
-
-    /// The end of the record that starts at `start`.
-    pub fn record_end(
-        &self,
-        timeline: Timeline,
-        start: Position,
-        geometry: Geometry,
-    ) -> Option<Position> {
-        let start = geometry.past_header(start.0.min(u64::MAX - 64));
-        let low = (start & 0xFFFF_FFFF) / geometry.segment;
-        let name = format!("{:08X}{:08X}{low:08X}", timeline.0, start >> 32);
-        let mut length = [0; 4];
-        File::open(self.0.join(name))
-            .ok()?
-            .read_exact_at(&mut length, start % geometry.segment)
-            .ok()?;
-        let length =
-            Some(u32::from_ne_bytes(length)).filter(|length| (24..1 << 30).contains(length))?;
-        geometry.after(start, length).map(Position)
-    }
-
-    /// The end of the last whole record between `replayed` and `received`, if a short walk finds it.
-    pub fn last_whole_record(
-        &self,
-        timeline: Timeline,
-        (replayed, received): (Position, Position),
-        geometry: Geometry,
-    ) -> Option<Position> {
-        let mut end = replayed;
-        for _ in 0..1000 {
-            match self.record_end(timeline, end, geometry)? {
-                next if next > received => return Some(end),
-                next if next == received => return Some(next),
-                next => end = next,
-            }
-        }
-        None
     }
 }

@@ -232,6 +232,8 @@ impl Driver {
             }
             Effect::Probe(id) => self.service.probe(tasks, id),
             Effect::Act(id, action) => self.service.act(tasks, id, action),
+            Effect::Stamp(id, stamp) => self.service.stamp(tasks, id, stamp),
+            Effect::FindEntry(id, end) => self.service.find_entry(tasks, id, end),
             Effect::Ask { id, give_up_at, name, api_url, question } => {
                 let (shared, snapshot) = (self.shared.clone(), self.snapshots.borrow().clone());
                 tasks.answer(async move {
@@ -265,7 +267,7 @@ impl Driver {
         self.fence.drain().await;
         self.fence.close_watchdog();
         let (status, ttl) = (self.status(), self.ttl());
-        if let Exit::ShutDown = exit {
+        if matches!(exit, Exit::ShutDown) && status.announces {
             // The entry stays until it expires, and says how the service was left.
             let by = clock::now() + ttl.call_timeout();
             let _ = self.store.announce(by, &status.member, ttl).await;

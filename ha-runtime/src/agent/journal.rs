@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use dcs_core::machine::Reply;
 use dcs_core::{Mono, RecordName, WriteError};
+use ha_engine::eligibility::{Grounds, Reason};
 use ha_engine::records::Cluster;
 use ha_engine::{Activity, Demotion, Input, Name, Obstacle, Status};
 
@@ -40,6 +41,7 @@ pub(super) struct Journal {
     writes: Complaint,
     announcements: Complaint,
     actions: Complaint,
+    stamps: Complaint,
     refusals: Complaint,
 }
 
@@ -56,6 +58,8 @@ impl Journal {
                 tracing::info!("{activity}");
             }
             Activity::Blocked(_)
+            | Activity::Ineligible(Reason::Unproven(_) | Reason::StoreBehind(_))
+            | Activity::Promoting(_, Grounds::Accepted)
             | Activity::Ailing(_)
             | Activity::Demoting(_)
             | Activity::Failsafe
@@ -86,6 +90,9 @@ impl Journal {
             Input::Announced(_, result) => {
                 let lasting = result.as_ref().err().filter(|error| !error.is_transient());
                 self.announcements.note("cannot announce this member", lasting);
+            }
+            Input::Stamped(_, result) => {
+                self.stamps.note("cannot write the data's stamp", result.as_ref().err())
             }
             Input::Acted(_, result) => self.actions.note("an action failed", result.as_ref().err()),
             _ => {}

@@ -7,6 +7,7 @@ mod journal;
 mod pulse;
 mod service;
 mod snapshot;
+mod stamp_file;
 mod store;
 mod tasks;
 
@@ -27,6 +28,7 @@ pub use handle::Handle;
 pub(crate) use handle::Shared;
 pub(crate) use service::check_config;
 pub(crate) use snapshot::Snapshot;
+pub use stamp_file::STAMP_FILE;
 
 /// The field in which a member states this crate's version. Patroni's members have none.
 pub(crate) const VERSION_FIELD: &str = "ha_version";
@@ -93,6 +95,9 @@ pub enum AgentError {
     /// The initial settings cannot be used.
     #[error("the initial settings are unusable: {0}")]
     Config(String),
+    /// The [`Resource`] is durable, and names no directory for its data's stamp.
+    #[error("a durable service must name its data directory: implement Resource::data_dir")]
+    NoDataDir,
     /// The HTTP API cannot be served.
     #[error(transparent)]
     Api(#[from] ApiError),
@@ -150,6 +155,9 @@ impl Agent {
         let Self { config, lock, cluster, resource, fencing, watchdog, systemd } = self;
         ha_engine::records::check_name(&config.name).map_err(AgentError::Name)?;
         check_config(&*resource, &config.config).map_err(AgentError::Config)?;
+        if resource.abilities().durable && resource.data_dir().is_none() {
+            return Err(AgentError::NoDataDir);
+        }
         let policy = api::Policy::new(&config.api)?;
         let (listener, api_url) = config.api.bind().await?;
 
@@ -159,16 +167,12 @@ impl Agent {
             Fencing::AgentOnly => None,
         };
         let nonce = guard.as_ref().map_or_else(Nonce::random, Guard::nonce);
-        let setup = Setup {
-            holder: Holder { name: name.clone(), nonce },
-            api_url: api_url.as_str().into(),
-            conn_url: config.conn_url.into(),
-            tags: config.tags,
-            abilities: resource.abilities(),
-            config: config.config,
-            may_bootstrap: config.may_bootstrap,
-            inherited_lease: guard.as_ref().and_then(|guard| guard.status().lease),
-        };
+        let (holder, seed) = (Holder { name: name.clone(), nonce }, Nonce::random().0);
+        let mut setup =
+            Setup::new(holder, api_url.as_str(), config.conn_url, resource.abilities(), seed);
+        (setup.tags, setup.config, setup.may_bootstrap) =
+            (config.tags, config.config, config.may_bootstrap);
+        setup.inherited_lease = guard.as_ref().and_then(|guard| guard.status().lease);
         let engine = Engine::new(clock::now(), setup);
         let shared = Arc::new(Shared {
             scope: config.scope,

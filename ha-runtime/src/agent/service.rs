@@ -8,15 +8,17 @@ use std::time::Duration;
 use dcs_core::backend::describe;
 use futures_util::FutureExt;
 use ha_engine::budget::FencingOrder;
-use ha_engine::{Action, Condition, Config, Id, Input, Report, Status};
+use ha_engine::{Action, Condition, Config, Id, Input, LogEnd, Report, Stamp, Status};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::AbortHandle;
 
+use super::stamp_file::StampFile;
 use super::tasks::Tasks;
 use crate::{Details, Resource, ResourceError};
 
 pub(super) struct Service {
     resource: Arc<dyn Resource>,
+    stamp_file: Option<StampFile>,
     probe: Option<AbortHandle>,
     action: Option<AbortHandle>,
     /// Held by an action until its future is gone.
@@ -28,6 +30,7 @@ pub(super) struct Service {
 impl Service {
     pub fn new(resource: Arc<dyn Resource>) -> Self {
         Self {
+            stamp_file: resource.data_dir().map(|dir| StampFile::in_dir(&dir)),
             resource,
             probe: None,
             action: None,
@@ -67,17 +70,37 @@ impl Service {
     }
 
     pub fn probe(&mut self, tasks: &mut Tasks, id: Id) {
-        let resource = self.resource.clone();
+        let (resource, stamp_file) = (self.resource.clone(), self.stamp_file.clone());
         let probe = tasks.answer(async move {
             let failing = |cause: String| Report::new(Condition::Failing { cause: cause.into() });
-            Input::Probed(
-                id,
-                caught(async { resource.probe().await }).await.unwrap_or_else(failing),
-            )
+            let mut report = caught(async { resource.probe().await }).await.unwrap_or_else(failing);
+            // A failing service may have a hung disk, and the cause should get through.
+            let has_stamp =
+                !matches!(report.condition, Condition::Empty | Condition::Failing { .. });
+            if let Some(file) = stamp_file.filter(|_| has_stamp) {
+                report.stamp = file.read().await;
+            }
+            Input::Probed(id, report)
         });
         if let Some(earlier) = self.probe.replace(probe) {
             earlier.abort();
         }
+    }
+
+    pub fn stamp(&self, tasks: &mut Tasks, id: Id, stamp: Arc<Stamp>) {
+        if let Some(file) = self.stamp_file.clone() {
+            tasks.answer(async move { Input::Stamped(id, file.write(stamp).await) });
+        }
+    }
+
+    pub fn find_entry(&self, tasks: &mut Tasks, id: Id, end: LogEnd) {
+        let resource = self.resource.clone();
+        tasks.answer(async move {
+            Input::FoundEntry(
+                id,
+                caught(async { resource.find_entry(end).await }).await.ok().flatten(),
+            )
+        });
     }
 
     pub fn act(&mut self, tasks: &mut Tasks, id: Id, action: Action) {

@@ -56,6 +56,7 @@ pub(super) fn differ_in_substance(a: &Status, b: &Status) -> bool {
         != (&b.activity, &b.standing, b.token, &b.leader, b.failsafe_active, b.lease.is_some())
         || (&a.store_error, &a.peers, &a.refused_request, a.leader_token)
             != (&b.store_error, &b.peers, &b.refused_request, b.leader_token)
+        || a.offered != b.offered
         || differ(Some(&a.member), Some(&b.member))
         || differ(Some(&a.config), Some(&b.config))
         || differ(a.report.as_ref(), b.report.as_ref())

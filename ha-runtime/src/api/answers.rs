@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::{Body, Bytes, to_bytes};
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use dcs_core::clock;
@@ -13,7 +13,7 @@ use ha_engine::{Answer, PromiseRefusal, Question, Standing};
 use tokio::time::timeout;
 
 use super::document;
-use super::peer::{CHECKED_HEADER, FailsafeRequest, Identity, VoteRequest};
+use super::peer::{CHECKED_HEADER, FailsafeRequest, HoldsQuery, Identity, VoteRequest};
 use super::routes::{Api, Refusal, Shared, parse, refuse};
 
 /// Patroni gives a member 2 s.
@@ -35,6 +35,18 @@ pub(super) async fn vote(State(api): Shared, body: Bytes) -> Result<Json<Standin
     match api.answer(Some(to), Question::Vote { candidate, token }).await? {
         Answer::Standing(standing) => Ok(Json(standing)),
         _ => unanswered(),
+    }
+}
+
+/// It changes nothing, so it needs no credentials.
+pub(super) async fn holds(
+    State(api): Shared,
+    Query(query): Query<HoldsQuery>,
+) -> Result<Json<Option<bool>>, Refusal> {
+    let (to, landmark) = query.into_parts();
+    match api.answer(Some(to), Question::Holds(landmark)).await? {
+        Answer::Holds(holds) => Ok(Json(holds)),
+        _ => refuse(StatusCode::CONFLICT, "this member cannot say now"),
     }
 }
 
@@ -68,7 +80,7 @@ pub(super) async fn promise(State(api): Shared, body: Bytes) -> Result<Response,
         Answer::NoPromise(why @ PromiseRefusal::ModeOff) => {
             refuse(StatusCode::BAD_GATEWAY, why.to_string())
         }
-        Answer::Standing(_) => unanswered(),
+        _ => unanswered(),
     }
 }
 

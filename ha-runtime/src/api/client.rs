@@ -217,7 +217,7 @@ pub(super) fn parse(api_url: &str) -> Result<Url, ClientError> {
     Url::parse(api_url).map_err(|cause| unreachable(&api_url, &cause))
 }
 
-fn endpoint(api_url: &str, path: &str) -> Result<Url, ClientError> {
+pub(super) fn endpoint(api_url: &str, path: &str) -> Result<Url, ClientError> {
     parse(api_url)?.join(path).map_err(|cause| unreachable(&api_url, &cause))
 }
 

@@ -64,16 +64,13 @@ pub(super) fn render_wedged(shared: &Shared, status: &Status) -> Bytes {
 const WEDGED: &str = "its agent's loop is not running";
 
 pub(super) fn wedged_standing(status: &Status) -> Standing {
-    Standing {
-        log: None,
-        sealed: false,
-        leads: false,
-        // A promotion that was under way may have finished.
-        writable: status.standing.writable || status.lease.is_some() || status.token.is_some(),
-        promised: false,
-        unfit: Some(Unfit::Other(WEDGED.into())),
-        ..status.standing.clone()
-    }
+    let mut standing = status.standing.clone();
+    (standing.log, standing.landmark, standing.sealed) = (None, None, false);
+    (standing.leads, standing.promised) = (false, false);
+    // A promotion that was under way may have finished.
+    standing.writable |= status.lease.is_some() || status.token.is_some();
+    standing.unfit = Some(Unfit::Other(WEDGED.into()));
+    standing
 }
 
 /// What the service is, as last seen; failing that, what it is meant to be.

@@ -8,8 +8,8 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use dcs_core::clock;
 use futures_util::future::{join, join_all};
-use ha_engine::eligibility::{Grounds, Reason, Verdict};
-use ha_engine::records::FailoverRequest;
+use ha_engine::eligibility::{Loss, Verdict, loss};
+use ha_engine::records::{FailoverRequest, value_of};
 use ha_engine::{Answer, Name, Question, Standing, SyncMode, Timeline};
 use serde::{Deserialize, Serialize};
 
@@ -57,9 +57,12 @@ pub struct Candidacy {
     pub position: Option<u64>,
     /// On which timeline.
     pub timeline: Option<u32>,
-    /// How much of the furthest known log it lacks, or 0 if it is proven to hold every
-    /// acknowledged commit. A primary that cannot be reached may have written more.
+    /// How much of the last primary's log it lacks, counted from where the two part. It is 0 for a
+    /// member that holds every acknowledged commit, and absent if that primary cannot say.
     pub bytes_at_stake: Option<u64>,
+    /// How much it lacks at least, of the log that is known of.
+    #[serde(default)]
+    pub least_bytes_at_stake: u64,
 }
 
 /// The fencing layers behind one member's agent.
@@ -90,8 +93,11 @@ pub(super) async fn explain(
     Query(Supposing { candidate, old_primary_is_down }): Query<Supposing>,
 ) -> Result<Json<Explanation>, Refusal> {
     let request = FailoverRequest { candidate, old_primary_is_down, ..Default::default() };
-    let judged = api.judge(Some(&request).filter(|request| !request.is_empty())).await?;
     let (shared, snapshot) = (&api.agent.shared, api.agent.snapshot());
+    let stored = snapshot.status.cluster.as_ref().and_then(|cluster| value_of(&cluster.failover));
+    let acceptance = stored.filter(|request| request.accepted_member().is_some());
+    let judged =
+        api.judge(Some(&request).filter(|request| !request.is_empty()).or(acceptance)).await?;
     let settings = snapshot.status.config.settings();
     let mode = match settings.synchronous_mode {
         SyncMode::Off => "off",
@@ -117,7 +123,8 @@ impl Api {
         request: Option<&FailoverRequest>,
     ) -> Result<Vec<(Verdict, Candidacy)>, Refusal> {
         let answers = self.standings.get(self.ask_everyone()).await;
-        if let Some(name) = request.and_then(|request| request.candidate.as_ref())
+        if let Some(name) =
+            request.filter(|it| it.accepted_at.is_none()).and_then(|it| it.candidate.as_ref())
             && !answers.contains_key(name)
         {
             return refuse(StatusCode::PRECONDITION_FAILED, format!("{name} is not a member"));
@@ -125,22 +132,24 @@ impl Api {
         let status = self.agent.status();
         let cluster = records_of(&status)?;
         let log_of = |name: &Name| answers.get(name)?.as_ref()?.log;
-        let furthest = answers.keys().filter_map(log_of).map(|log| log.position).max();
-        let furthest = furthest.max(cluster.position());
         let verdicts = ha_engine::explain(status.config.settings(), cluster, request, &answers);
         let describe = |(name, verdict): (Name, Verdict)| {
             let (log, (evidence, remedy)) = (log_of(&name), words(&verdict));
-            let proven = matches!(&verdict, Verdict::Eligible(grounds) if grounds.is_proven());
-            let lacking = log.zip(furthest).map(|(log, end)| log.position.bytes_behind(end));
+            let (bytes_at_stake, least_bytes_at_stake) =
+                match loss(cluster, &answers, &name, &verdict) {
+                    Loss::Exactly(bytes) => (Some(bytes), bytes),
+                    Loss::AtLeast(bytes) => (None, bytes),
+                };
             let member = Candidacy {
                 name: name.to_string(),
                 eligible: matches!(verdict, Verdict::Eligible(_)),
-                rule: rule(&verdict).into(),
+                rule: verdict.label().into(),
                 evidence,
                 remedy: remedy.map(Into::into),
                 position: log.map(|log| log.position.0),
                 timeline: log.map(|log| log.timeline).filter(|n| *n != Timeline::NONE).map(|n| n.0),
-                bytes_at_stake: if proven { Some(0) } else { lacking },
+                bytes_at_stake,
+                least_bytes_at_stake,
             };
             (verdict, member)
         };
@@ -170,33 +179,5 @@ fn words(verdict: &Verdict) -> (String, Option<&'static str>) {
         Verdict::Eligible(grounds) => (grounds.to_string(), None),
         Verdict::Ineligible(reason) => (reason.to_string(), Some(reason.remedy())),
         Verdict::Undecided(_) => (verdict.to_string(), None),
-    }
-}
-
-fn rule(verdict: &Verdict) -> &'static str {
-    match verdict {
-        Verdict::Undecided(_) => "undecided",
-        Verdict::Eligible(grounds) => match grounds {
-            Grounds::WholeLog => "whole_log",
-            Grounds::Quorum { .. } => "quorum",
-            Grounds::WithinLag { .. } => "within_lag",
-            Grounds::Forced(_) => "forced",
-        },
-        Verdict::Ineligible(reason) => match reason {
-            Reason::Unreachable => "unreachable",
-            Reason::Unfit(_) => "unfit",
-            Reason::NoFailover => "nofailover",
-            Reason::Paused => "paused",
-            Reason::BadRecord(_) => "bad_record",
-            Reason::PrimaryAlive(_) => "primary_alive",
-            Reason::NotInFailsafe => "not_in_failsafe",
-            Reason::PrimaryUnguarded(_) => "primary_unguarded",
-            Reason::Lagging { .. } => "lagging",
-            Reason::OldTimeline { .. } => "old_timeline",
-            Reason::NotInSyncSet { .. } => "not_in_sync_set",
-            Reason::TooFewVotes { .. } => "too_few_votes",
-            Reason::Behind { .. } => "behind",
-            Reason::Outranked(_) => "outranked",
-        },
     }
 }

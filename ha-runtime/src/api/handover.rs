@@ -1,4 +1,4 @@
-//! `/switchover` and `/failover`. The API writes the request and waits; the engines decide.
+//! `/switchover`, `/failover` and `/accept-data`. The API writes the request and waits; the engines decide.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Candidacy;
-use super::routes::{Api, Outcome, Refusal, Shared, parse, refuse};
+use super::routes::{Api, Outcome, Refusal, Shared, parse, records_of, refuse};
 
-/// The body of `POST /switchover` and `POST /failover`.
+/// The body of `POST /switchover`, `POST /failover` and `POST /accept-data`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Handover {
@@ -83,15 +83,47 @@ pub(super) async fn failover(State(api): Shared, body: Bytes) -> Outcome {
     hand_over(&api, request).await
 }
 
+pub(super) async fn accept_data(State(api): Shared, body: Bytes) -> Outcome {
+    let asked = parse::<Handover>(&body)?.into_request()?;
+    let Some(name) =
+        asked.candidate.filter(|_| asked.leader.is_none() && asked.scheduled_at.is_none())
+    else {
+        return refuse(
+            StatusCode::BAD_REQUEST,
+            "name the member as the candidate, with no leader and no time",
+        );
+    };
+    let status = api.agent.status();
+    let cluster = records_of(&status)?;
+    if name != api.agent.shared.name && !cluster.knows(&name) {
+        return refuse(StatusCode::PRECONDITION_FAILED, format!("{name} is not a member"));
+    }
+    if status.leader.as_ref() == Some(&name) && cluster.member(&name).is_some_and(|it| it.leader) {
+        return refuse(StatusCode::BAD_REQUEST, format!("{name} is the leader already"));
+    }
+    let mut request = FailoverRequest::accept_data(name.clone(), cluster, Timestamp::now());
+    request.old_primary_is_down = asked.old_primary_is_down;
+    let value = RecordValue::Failover(Arc::new(request));
+    api.rewrite(RecordName::Failover, |_| Ok((value, ()))).await?;
+    Ok((StatusCode::ACCEPTED, format!("{name} will be promoted, and no other member until then")))
+}
+
 pub(super) async fn cancel(State(api): Shared) -> Outcome {
-    let cleared = api.rewrite(RecordName::Failover, |store| {
-        let cluster = Cluster::decode(store);
-        if value_of(&cluster.failover).is_none_or(|request| request.scheduled_at.is_none()) {
-            return refuse(StatusCode::NOT_FOUND, "no switchover is scheduled");
+    withdraw(&api, "scheduled switchover", |request| request.scheduled_at.is_some()).await
+}
+
+pub(super) async fn cancel_acceptance(State(api): Shared) -> Outcome {
+    withdraw(&api, "pending acceptance", |request| request.accepted_at.is_some()).await
+}
+
+async fn withdraw(api: &Api, what: &'static str, is_it: fn(&FailoverRequest) -> bool) -> Outcome {
+    let cleared = api.rewrite(RecordName::Failover, move |store| {
+        if !value_of(&Cluster::decode(store).failover).is_some_and(is_it) {
+            return refuse(StatusCode::NOT_FOUND, format!("there is no {what}"));
         }
         Ok((RecordValue::Failover(Arc::default()), ()))
     });
-    cleared.await.map(|()| (StatusCode::OK, "scheduled switchover deleted".into()))
+    cleared.await.map(|()| (StatusCode::OK, format!("{what} deleted")))
 }
 
 async fn hand_over(api: &Api, request: FailoverRequest) -> Outcome {
@@ -172,10 +204,10 @@ fn loss(request: &FailoverRequest, grounds: &Grounds, chosen: &Candidacy) -> Str
     if request.forced_candidate().is_none() || !at_risk {
         return String::new();
     }
-    let bytes = chosen.bytes_at_stake.unwrap_or_default();
+    let least = if chosen.bytes_at_stake.is_some() { "" } else { "an unknown part, at least " };
+    let Candidacy { evidence, least_bytes_at_stake, .. } = chosen;
     format!(
-        "\nCommits may be lost: {}. It lacked {bytes} bytes of the furthest known log.",
-        chosen.evidence
+        "\nCommits may be lost: {evidence}. It lacked {least}{least_bytes_at_stake} bytes of the log."
     )
 }
 

@@ -90,7 +90,8 @@ impl Health<'_> {
             "" | "primary" | "master" | "read-write" => return Some(self.is_primary()),
             "leader" => return Some(self.has_lease()),
             "standby-leader" | "standby_leader" => false,
-            "readiness" => return Some(self.is_primary() || self.is_ready_standby(filters)),
+            // A first member must be ready before its standbys are started.
+            "readiness" => return Some(self.runs_primary() || self.is_ready_standby(filters)),
             "health" => self.is_running() && !self.is_lost(),
             "replica" => replica(),
             "read-only" => self.is_primary() || replica(),
@@ -119,6 +120,10 @@ impl Health<'_> {
     }
 
     fn is_primary(&self) -> bool {
+        self.runs_primary() && self.status.offered
+    }
+
+    fn runs_primary(&self) -> bool {
         let status = self.status;
         let paused_in_outage = status.config.settings().pause
             && status.store_error.is_some()

@@ -1,6 +1,6 @@
 //! The HTTP API: its settings, the documents that it serves, and a client for it.
 //!
-//! It is Patroni's REST API, with `GET /explain` and `POST /vote` besides.
+//! It is Patroni's REST API, with `/explain`, `/accept-data`, `/vote` and `/holds` besides.
 
 mod access;
 mod answers;

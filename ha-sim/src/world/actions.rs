@@ -61,10 +61,11 @@ impl World {
         self.detail(member, || format!("action: {action:?}"));
         let abilities = self.blueprint.service.abilities;
         let busy = self.hosts[member].agent.as_ref().is_some_and(|agent| agent.action.is_some());
+        let is_used = self.hosts[member].service.data.is_some_and(|data| !data.unused);
         let breach = match &action {
             Action::Stop(_) => None,
             _ if busy => Some("began an action while another ran"),
-            Action::StartPrimary { .. } if !abilities.durable => {
+            Action::StartPrimary { .. } if !abilities.durable && is_used => {
                 Some("started a primary that is not durable")
             }
             Action::SetSync(_) if !abilities.synchronous => Some("set a rule that cannot be set"),
@@ -76,6 +77,7 @@ impl World {
         }
         match action {
             Action::SetSync(_) => self.cue(member, Cue::SetSync),
+            Action::Clone { discard: true, .. } => self.judge_deletion(member),
             Action::Stop(_) => self.abandon_action(member),
             _ => {}
         }
@@ -144,7 +146,7 @@ impl World {
             _ if self.hosts[member].conditions.disk_full => Err("the disk is full"),
             _ if service.frozen => Err("the service does not answer"),
             (Action::Bootstrap, Run::Down) if replaceable => {
-                self.hosts[member].service.data = None;
+                self.wipe(member);
                 Ok(Change::Create)
             }
             (Action::Clone { source, discard }, Run::Down) if replaceable || discard => {
@@ -154,8 +156,16 @@ impl World {
             }
             (Action::Rewind { source }, Run::Down) => {
                 let (source, theirs) = self.open(member, &source)?;
-                let common = data.and_then(|data| self.tree.common(data.log, theirs));
-                Ok(Change::Copy(source, common.ok_or("the logs have nothing in common")?))
+                let own = data.ok_or("there is no data")?.log;
+                let common =
+                    self.tree.common(own, theirs).ok_or("the logs have nothing in common")?;
+                // With timelines it goes back to where those part, and no further.
+                if self.blueprint.service.timelines
+                    && self.tree.seemingly_common(own, theirs) > common.end
+                {
+                    return Err("the logs differ before their timelines part");
+                }
+                Ok(Change::Copy(source, common))
             }
             (Action::StartStandby { upstream }, Run::Down) => {
                 let upstream = upstream.map(|upstream| self.source(&upstream)).transpose()?;
@@ -183,7 +193,11 @@ impl World {
         }
     }
 
-    fn spawn(&mut self, member: Member, upstream: Option<Member>) -> Result<(), Refusal> {
+    pub(super) fn spawn(
+        &mut self,
+        member: Member,
+        upstream: Option<Member>,
+    ) -> Result<(), Refusal> {
         if self.guard_refuses_start(member) {
             return Err("the guard's deadline has passed");
         }
@@ -234,10 +248,12 @@ impl World {
         match change {
             Change::Create => {
                 let log = self.tree.plant(Timeline(self.blueprint.service.timelines.into()));
-                self.replace_data(member, Data { log, was_primary: true, unused: true });
+                self.replace_data(member, Data { unused: true, ..Data::new(log, true) });
             }
             Change::Copy(source, log) if self.can_open(member, source) => {
-                self.replace_data(member, Data { log, was_primary: false, unused: false });
+                self.replace_data(member, Data::new(log, false));
+                // A copy of the files brings along the source's stamp.
+                self.hosts[member].service.stamp = self.hosts[source].service.stamp.clone();
             }
             Change::Copy(..) => {
                 self.interrupt_copy(member);
@@ -285,7 +301,7 @@ impl World {
         }
     }
 
-    fn serve_as_standby(&mut self, member: Member) {
+    pub(super) fn serve_as_standby(&mut self, member: Member) {
         let serial = self.next_serial();
         let service = &mut self.hosts[member].service;
         service.run = Run::Standby;
@@ -304,14 +320,20 @@ impl World {
         self.tally.promotions += u64::from(least.is_some());
         if let Some(least) = least.filter(|_| self.blueprint.service.timelines) {
             timeline = least.max(Timeline(timeline.0 + 1));
-            if self.tree.has_timeline(old, timeline) {
+            // The number was in a store that is gone, and in no memory that was asked.
+            let is_unknowable = self.judge.store_was_lost
+                && (self.judge.forced.contains(member)
+                    || !self.judge.unnoticeable.is_empty()
+                    || !self.blueprint.service.abilities.durable);
+            if self.tree.has_timeline(old, timeline) && !is_unknowable {
                 self.fail(Violation::TimelineReused(member, timeline));
             }
         }
         self.close_links(member, false);
+        self.tree.adopt(old);
         let log = self.tree.fork(old, timeline);
         let service = &mut self.hosts[member].service;
-        service.data = Some(Data { log, was_primary: true, unused: false });
+        service.data = Some(Data::new(log, true));
         (service.run, service.rule, service.upstream) = (Run::Primary, rule, None);
         (service.sealed, service.unreported, service.acknowledged) = (false, 0, log.end);
         self.detail(member, || format!("service: on timeline {timeline} from {}", old.end));

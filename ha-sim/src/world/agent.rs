@@ -1,8 +1,8 @@
 //! A member's agent: the real engine, and a driver for its effects.
 
-use dcs_core::Holder;
 use dcs_core::machine::Reply;
-use ha_engine::{Activity, Command, CommandError, Effect, Engine, Id, Input, Setup};
+use dcs_core::{Holder, Mono};
+use ha_engine::{Activity, Answer, Command, CommandError, Effect, Engine, Id, Input, Setup};
 
 use super::actions::Running;
 use super::calls::{StoreCall, Watch};
@@ -26,23 +26,27 @@ pub struct Agent {
     pub(super) hung_probe: Option<Id>,
     /// The watch on the lock, and the one on the cluster.
     pub(super) watches: [Watch; 2],
+    /// When it last heard a peer say that it leads.
+    pub(super) heard_leader_at: Option<Mono>,
+    /// An operator has told it to delete its data, and it has not done so yet.
+    pub(super) is_to_reinitialize: bool,
     label: &'static str,
 }
 
 impl World {
     pub fn start_agent(&mut self, member: Member) {
+        if self.would_be_misled(member) {
+            return;
+        }
         let (nonce, inherited_lease) = self.attach_guard(member);
         let host = &self.hosts[member];
-        let setup = Setup {
-            holder: Holder { name: host.name.clone(), nonce },
-            api_url: host.name.clone(),
-            conn_url: host.name.clone(),
-            tags: host.tags.clone(),
-            abilities: self.blueprint.service.abilities,
-            config: self.blueprint.settings.clone().into(),
-            may_bootstrap: true,
-            inherited_lease,
-        };
+        let holder = Holder { name: host.name.clone(), nonce };
+        let (address, abilities) = (host.address.clone(), self.blueprint.service.abilities);
+        let mut setup = Setup::new(holder, address.clone(), address, abilities, self.rng.u64(..));
+        (setup.tags, setup.inherited_lease) = (host.tags.clone(), inherited_lease);
+        // An agent keeps the last settings that it has read, for a store that has lost them.
+        let kept = self.store.config().filter(|_| self.judge.store_was_lost);
+        setup.config = kept.cloned().unwrap_or_else(|| self.blueprint.settings.clone().into());
         let engine = Engine::new(self.local_time(member), setup);
         self.hosts[member].agent = Some(Agent {
             label: engine.activity().label(),
@@ -51,6 +55,8 @@ impl World {
             serial: self.next_serial(),
             action: None,
             hung_probe: None,
+            heard_leader_at: None,
+            is_to_reinitialize: false,
             watches: Default::default(),
         });
         self.note(member, || Note::Activity(Activity::Starting));
@@ -98,12 +104,20 @@ impl World {
         let Some(agent) = &mut self.hosts[member].agent else { return };
         let granted =
             matches!(input, Input::Lock(_, Reply::Acquired(Ok(_)) | Reply::Renewed(Ok(_))));
+        match &input {
+            Input::Answered(_, Some(Answer::Standing(its))) if its.leads => {
+                agent.heard_leader_at = Some(now)
+            }
+            Input::Command(REINITIALIZE, _) => agent.is_to_reinitialize = true,
+            _ => {}
+        }
         for effect in agent.engine.handle(now, input) {
             self.carry_out(member, effect);
         }
         if granted {
             self.check_holder(member);
         }
+        self.judge_adoption(member);
         self.set_tick(member);
         self.open_watches(member);
         self.check_pace(member);
@@ -128,7 +142,11 @@ impl World {
             }
             Effect::Probe(id) => self.probe(member, id),
             Effect::Act(id, action) => self.act(member, id, action),
-            Effect::Ask { id, name, question, .. } => self.ask(member, id, &name, question),
+            Effect::Stamp(id, stamp) => self.write_stamp(member, id, stamp),
+            Effect::FindEntry(id, end) => self.find_entry(member, id, end),
+            Effect::Ask { id, name, api_url, question, .. } => {
+                self.ask(member, id, &name, &api_url, question)
+            }
             Effect::Answer(id, answer) => self.answer(member, id, Some(answer)),
             Effect::Guard(lease) => self.request_guard(member, lease),
             Effect::Finish(id, result) => self.finish(member, id, result),
@@ -138,8 +156,20 @@ impl World {
 
     fn finish(&mut self, member: Member, id: Id, result: Result<(), CommandError>) {
         self.detail(member, || format!("command finished: {result:?}"));
-        if id == SHUTDOWN {
-            self.call(member, StoreCall::Withdraw);
+        // As in the runtime, an agent whose service has not stopped goes on. Its operator tries again.
+        if id == SHUTDOWN && result.is_err() {
+            if self.hosts[member].conditions.leaving {
+                self.command(member, Command::Shutdown);
+            }
+        } else if id == SHUTDOWN {
+            // The entry stays until it expires, and says how the service was left.
+            let status = self.hosts[member].agent.as_ref().map(|agent| agent.engine.status());
+            if let Some(status) = status.filter(|status| status.announces) {
+                self.call(
+                    member,
+                    StoreCall::Announce(SHUTDOWN, status.member, status.config.settings().ttl),
+                );
+            }
             self.end_agent(member);
             if !self.hosts[member].conditions.leaving {
                 self.start_agent(member);

@@ -17,7 +17,6 @@ pub enum StoreCall {
     Load(Id),
     Write(Id, RecordValue, Option<Version>),
     Announce(Id, Arc<records::Member>, Ttl),
-    Withdraw,
 }
 
 impl StoreCall {
@@ -26,17 +25,16 @@ impl StoreCall {
     }
 
     /// The answer of a store that is in trouble. It leaves open whether a write was applied.
-    fn error(&self) -> Option<Input> {
+    fn error(&self) -> Input {
         let error = StoreError::Unavailable(String::from("no quorum"));
-        Some(match *self {
+        match *self {
             Self::Lock(id, ref call) => Input::Lock(id, lock_error(call, error)),
             Self::Load(id) => {
                 Input::Loaded { id, result: Err(error), wall_clock: Timestamp::UNIX_EPOCH }
             }
             Self::Write(id, ..) => Input::Written(id, Err(error.into())),
             Self::Announce(id, ..) => Input::Announced(id, Err(error)),
-            Self::Withdraw => return None,
-        })
+        }
     }
 }
 
@@ -100,7 +98,7 @@ impl World {
         let Some(mut delay) = self.store_hop(member) else { return };
         let c = self.hosts[member].conditions;
         if c.store_errors {
-            call.error().into_iter().for_each(|error| self.tell(member, delay, error));
+            self.tell(member, delay, call.error());
             if call.is_write() && self.rng.u8(..4) == 0 {
                 let delay = self.rng.u64(..self.ttl / 4);
                 self.after(delay, Event::Call(member, 0, call));
@@ -124,6 +122,8 @@ impl World {
         let c = self.hosts[member].conditions;
         let slowed = self.ttl / 100 * u64::from(c.reply_delay);
         let delay = self.store_hop(member).filter(|_| !c.loses_replies).map(|hop| hop + slowed);
+        let is_astray = c.wrong_store;
+        self.swap_stores_if(is_astray);
         let reply = match call {
             StoreCall::Lock(id, call) => Input::Lock(id, self.serve_lock(member, call)),
             StoreCall::Load(id) => {
@@ -134,15 +134,19 @@ impl World {
                 Input::Written(id, self.serve_write(member, value, expected))
             }
             StoreCall::Announce(id, entry, ttl) => {
-                self.store.announce(self.now, (member, &self.hosts[member].name), entry, ttl);
+                let original = self.original(member);
+                self.store.announce(self.now, (original, &self.hosts[member].name), entry, ttl);
                 self.sweep_by(self.now + nanos(ttl.duration()));
                 Input::Announced(id, Ok(()))
             }
-            StoreCall::Withdraw => {
-                self.store.withdraw(member);
-                return self.wake_watchers();
-            }
         };
+        self.swap_stores_if(is_astray);
+        if matches!(reply, Input::Written(..)) {
+            self.remove_twins_of_a_sole_member();
+        }
+        if matches!(reply, Input::Lock(_, Reply::Acquired(Ok(_)))) {
+            self.sweep();
+        }
         if let Some(delay) = delay {
             self.after(delay, Event::Input(member, agent, reply));
         }
@@ -156,8 +160,7 @@ impl World {
         match &reply {
             Reply::Acquired(Ok(grant)) => {
                 self.detail(member, || format!("store: acquired, token {}", grant.token));
-                self.judge.granted[member.index()] = Some(grant.token);
-                self.sweep();
+                self.judge.note_grant(member);
             }
             Reply::Acquired(Err(_)) => self.detail(member, || "store: acquire refused".into()),
             Reply::Renewed(Err(_)) => self.detail(member, || "store: renewal refused".into()),
@@ -179,6 +182,10 @@ impl World {
         }
         if let RecordValue::Sync(record) = &value {
             self.judge_sync_record(record);
+            // Agents that were held back may start, now that the store knows the cluster again.
+            if self.judge.store_was_lost {
+                self.after(0, Event::StoreRewritten);
+            }
         }
         if !matches!(value, RecordValue::Status(_) | RecordValue::History(_)) {
             self.detail(member, || format!("store: {} = {}", value.name(), value.encode()));
@@ -187,8 +194,8 @@ impl World {
     }
 
     fn sweep_by(&mut self, at: Nanos) {
-        if at < self.store.sweep_at {
-            self.store.sweep_at = at;
+        if at < self.sweep_at {
+            self.sweep_at = at;
             self.queue.push(at, Event::Sweep);
         }
     }
@@ -198,9 +205,9 @@ impl World {
         self.members()
             .filter(|m| !self.hosts[*m].conditions.keys_linger)
             .for_each(|m| mortal.add(m));
-        let next = self.store.sweep(self.now, mortal);
-        if self.store.sweep_at <= self.now {
-            self.store.sweep_at = NEVER;
+        let next = self.store.sweep(self.now, mortal).min(self.other_store.sweep(self.now, mortal));
+        if self.sweep_at <= self.now {
+            self.sweep_at = NEVER;
         }
         self.sweep_by(next);
         self.wake_watchers();
@@ -209,7 +216,11 @@ impl World {
     #[inline]
     pub(super) fn wake_watchers(&mut self) {
         for watched in Watched::BOTH {
-            if std::mem::take(&mut self.store.unannounced[watched as usize]) {
+            let stores = [&mut self.store, &mut self.other_store];
+            if stores
+                .map(|it| std::mem::take(&mut it.unannounced[watched as usize]))
+                .contains(&true)
+            {
                 self.members().for_each(|member| self.notify(member, watched));
             }
         }

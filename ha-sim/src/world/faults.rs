@@ -54,6 +54,9 @@ pub struct Conditions {
     pub slow_actions: bool,
     pub failing_actions: bool,
     pub held_actions: bool,
+    pub started_writable: bool,
+    pub has_twin: bool,
+    pub wrong_store: bool,
 }
 
 impl Conditions {
@@ -85,7 +88,7 @@ impl Conditions {
             Fault::SlowReplica => self.slow_replica = true,
             Fault::ClockDrift(thousandths) => self.drift = thousandths,
             Fault::VmPaused => self.vm_paused = true,
-            Fault::PowerOff | Fault::DiskLost => self.off = true,
+            Fault::PowerOff | Fault::DiskLost | Fault::DiskRestored(_) => self.off = true,
             Fault::AgentKilled => self.agent_killed = true,
             Fault::AgentFrozen => self.agent_frozen = true,
             Fault::Leaves => self.leaving = true,
@@ -99,7 +102,13 @@ impl Conditions {
             Fault::SlowActions => self.slow_actions = true,
             Fault::FailingActions => self.failing_actions = true,
             Fault::HeldActions => self.held_actions = true,
-            Fault::SilentWatches
+            Fault::StartedWritable => self.started_writable = true,
+            Fault::Twin | Fault::CopiedTwin => self.has_twin = true,
+            Fault::WrongStore => self.wrong_store = true,
+            Fault::DiskSwapped(_)
+            | Fault::PromotedByHand
+            | Fault::ForkedUnseen
+            | Fault::SilentWatches
             | Fault::KeysDropped
             | Fault::CountdownRestarts
             | Fault::GuardKilled
@@ -119,6 +128,7 @@ impl Conditions {
 impl World {
     pub fn inject(&mut self, members: Members, fault: Fault, for_good: bool) -> Serial {
         self.flow();
+        let members = self.susceptible(members, fault);
         self.note_fault(members, Note::Fault, fault);
         *self.tally.faults.entry(variant_name(&fault)).or_default() += 1;
         let serial = self.next_serial();
@@ -148,7 +158,7 @@ impl World {
                 let service = &mut self.hosts[member].service;
                 service.frozen = service.run != Run::Down;
             }
-            _ => {}
+            _ => self.make_mistake(member, fault),
         }
         self.wake_watchers();
     }
@@ -204,6 +214,12 @@ impl World {
             self.crash_service(member);
             self.hosts[member].service.pending.clear();
         }
+        if old.started_writable && !new.started_writable && self.hosts[member].service.by_hand {
+            self.stop_by_hand(member);
+        }
+        if old.has_twin && !new.has_twin {
+            self.remove_twins(member);
+        }
         if old.off && !new.off {
             self.withdraw_vouching();
         }
@@ -216,7 +232,7 @@ impl World {
         if new.wants_agent() && !new.vm_paused && self.hosts[member].agent.is_none() {
             self.start_agent(member);
         }
-        if new.store_answers() && !old.store_answers() {
+        if new.store_answers() && (!old.store_answers() || new.wrong_store != old.wrong_store) {
             Watched::BOTH.into_iter().for_each(|watched| self.notify(member, watched));
         }
         if old.keys_linger {

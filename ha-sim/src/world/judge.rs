@@ -1,13 +1,16 @@
 //! Safety, judged by which services accept writes and what they acknowledge.
 
+use std::time::Duration;
+
 use dcs_core::{Lease, Token};
 use ha_engine::eligibility::Grounds;
-use ha_engine::records::{SyncRecord, value_of};
-use ha_engine::{Activity, Demotion, Settings, SyncMode};
+use ha_engine::records::{Serial, SyncRecord, value_of};
+use ha_engine::{Activity, Demotion, Discard, Settings, SyncMode};
 
 use super::World;
 use super::clock::Nanos;
 use super::faults::Conditions;
+use super::service::Run;
 use crate::log::{BranchId, Log};
 use crate::{Blueprint, Member, Members, Note, Violation};
 
@@ -30,12 +33,27 @@ pub struct Judge {
     /// An operator has turned synchronous mode off at some time, so a leader may still be doing so.
     was_off: bool,
     /// Strict mode has been on from the start.
-    strict: bool,
-    /// The last token that the store granted to each member.
-    pub(super) granted: [Option<Token>; Member::LIMIT],
-    /// Commits of earlier terms are not protected: they were asynchronous, or an operator has
+    pub(super) strict: bool,
+    /// How many grants of the lock there have been, and which of them each member got last. Unlike
+    /// tokens, these go on rising in a new store.
+    grants: (u64, [Option<u64>; Member::LIMIT]),
+    /// Commits under earlier grants are not protected: they were asynchronous, or an operator has
     /// accepted their loss.
-    waived_before: Option<Token>,
+    waived_before: Option<u64>,
+    /// Logs that were put back or copied, and that no floor could tell from the real thing.
+    pub(super) unnoticeable: Vec<Log>,
+    /// Those that a floor could, for as long as the store has it.
+    noticeable: Vec<Log>,
+    /// Where each member was last promoted by hand.
+    promoted_by_hand: [Option<Log>; Member::LIMIT],
+    /// An operator has changed a disk, a service or the store behind the agents' backs.
+    pub(super) saw_mistake: bool,
+    /// The store has been replaced, or some member has used another.
+    pub(super) store_was_lost: bool,
+    /// How new the records were when it was last replaced.
+    pub(super) latest_serial: Serial,
+    /// The members that remember the cluster have had time to enter a lost store.
+    pub(super) is_attended: bool,
 }
 
 impl Judge {
@@ -54,9 +72,37 @@ impl Judge {
             binding,
             was_off: !binding,
             strict: binding && blueprint.settings.synchronous_mode_strict,
-            granted: [None; Member::LIMIT],
+            grants: (0, [None; Member::LIMIT]),
+            unnoticeable: Vec::new(),
+            noticeable: Vec::new(),
+            promoted_by_hand: [None; Member::LIMIT],
+            saw_mistake: false,
+            store_was_lost: false,
+            latest_serial: Serial::default(),
+            is_attended: false,
             waived_before: None,
         }
+    }
+
+    pub(super) fn note_grant(&mut self, member: Member) {
+        self.grants.0 += 1;
+        self.grants.1[member.index()] = Some(self.grants.0);
+    }
+
+    pub(super) fn note_writes_by_hand(&mut self, member: Member, from: Log, is_promotion: bool) {
+        self.promoted_by_hand[member.index()] = is_promotion.then_some(from);
+        self.saw_mistake = true;
+    }
+
+    pub(super) fn note_unnoticeable(&mut self, log: Log) {
+        self.unnoticeable.push(log);
+        self.saw_mistake = true;
+    }
+
+    pub(super) fn note_lost_store(&mut self, latest: Serial) {
+        (self.store_was_lost, self.saw_mistake) = (true, true);
+        self.unnoticeable.append(&mut self.noticeable);
+        self.latest_serial = self.latest_serial.max(latest);
     }
 
     pub(super) fn settings_changed(&mut self, settings: &Settings) {
@@ -121,6 +167,7 @@ impl World {
         if let Some(last) = self.judge.last_term.replace((member, token))
             && last != (member, token)
             && token <= last.1
+            && !self.judge.store_was_lost
         {
             self.fail(Violation::TokenFell(member, token, last.1));
         }
@@ -136,11 +183,91 @@ impl World {
         }
         self.judge.writers.add(member);
         let claim = value_of(&self.store.cluster.sync).and_then(|record| record.claim.as_ref());
-        let overtaken =
-            self.is_stale_writer(member) && claim.is_some_and(|it| *it.member != *member.name());
+        let overtaken = self.is_stale_writer(member)
+            && (claim.is_some_and(|it| it.member != self.hosts[member].name)
+                || self.is_store_behind());
         if let Some(log) = self.hosts[member].service.log().filter(|_| !overtaken) {
             self.judge.last_primary = Some((member, log.branch));
+            self.excuse_unnoticeable_restore(member, log);
             self.require_protected(member, log);
+        }
+    }
+
+    /// A primary that was started by hand is judged like any other once its agent offers it.
+    #[inline]
+    pub(super) fn judge_adoption(&mut self, member: Member) {
+        let host = &self.hosts[member];
+        let is_offered =
+            || host.agent.as_ref().is_some_and(|agent| agent.engine.status().lease.is_some());
+        let Some(log) = host.service.log().filter(|_| host.service.by_hand && is_offered()) else {
+            return;
+        };
+        // In a pause, a promotion by hand is an operator's consent to lose what no floor covers.
+        let floors =
+            value_of(&self.store.cluster.status).into_iter().flat_map(|it| it.floors.values());
+        let least = floors.map(|floor| floor.landmark.position.0).min();
+        let from = self.judge.promoted_by_hand[member.index()];
+        self.judge.unnoticeable.extend(from.filter(|from| least <= Some(from.end)));
+        self.tree.adopt(log);
+        let service = &mut self.hosts[member].service;
+        (service.by_hand, service.acknowledged) = (false, log.end);
+        self.judge_writable(member, true);
+    }
+
+    pub(super) fn judge_restore(&mut self, member: Member, log: Log) {
+        let floors = value_of(&self.store.cluster.status).map(|status| &status.floors);
+        let floor = floors.and_then(|floors| floors.get(&self.hosts[member].name));
+        self.judge.saw_mistake = true;
+        if floor.is_none_or(|floor| floor.landmark.position.0 <= log.end)
+            || self.judge.store_was_lost
+        {
+            self.judge.unnoticeable.push(log);
+        } else {
+            self.judge.noticeable.push(log);
+        }
+    }
+
+    /// The one exception to E7: a restore that is newer than the floor, while every member that
+    /// knows better is silent. Only what came after that restore's snapshot may then be lost.
+    fn excuse_unnoticeable_restore(&mut self, primary: Member, log: Log) {
+        let Some(protected) = self.judge.protected else { return };
+        let share = |log: Log| self.tree.common(log, protected).map_or(0, |common| common.end);
+        let speaks_up = |member: Member| {
+            let service = &self.hosts[member].service;
+            service.run == Run::Standby
+                && !self.hosts[primary].conditions.api_cut
+                && !self.is_troubled(member)
+                && service.log().is_some_and(|its| {
+                    share(its) > share(log)
+                        && !self.is_tainted(member)
+                        && self.timeline_of(member) == self.timeline_of(primary)
+                })
+        };
+        if share(log) < protected.end
+            && self.judge.unnoticeable.iter().any(|restored| share(*restored) <= share(log))
+            && !self.members().any(speaks_up)
+        {
+            self.tally.excused_losses += 1;
+            self.waive_what_is_lacking(primary);
+        }
+    }
+
+    fn waive_what_is_lacking(&mut self, member: Member) {
+        let both = self.judge.protected.zip(self.hosts[member].service.log());
+        self.judge.protected = both.and_then(|(all, kept)| self.tree.common(all, kept));
+        self.judge.waived_before = self.judge.grants.1[member.index()];
+    }
+
+    /// E10: data that has been in use goes only by order or by the settings, and only once there is
+    /// a leader to copy from.
+    pub(super) fn judge_deletion(&mut self, member: Member) {
+        let (now, patience) = (self.local_time(member), Duration::from_nanos(2 * self.longest_ttl));
+        let Some(agent) = &mut self.hosts[member].agent else { return };
+        let is_ordered = std::mem::take(&mut agent.is_to_reinitialize);
+        if agent.heard_leader_at.is_none_or(|at| at + patience < now) {
+            self.fail(Violation::Deleted(member, "without the leader's answer"));
+        } else if !is_ordered && self.blueprint.service.discard == Discard::Never {
+            self.fail(Violation::Deleted(member, "without an order"));
         }
     }
 
@@ -156,7 +283,7 @@ impl World {
         if self.judge.strict && self.hosts[primary].service.rule.acks == 0 {
             self.fail(Violation::UnreplicatedCommit(primary));
         }
-        let term = self.judge.granted[primary.index()];
+        let term = self.judge.grants.1[primary.index()];
         if !self.judge.binding && self.has_turned_synchronous(primary, acknowledged) {
             (self.judge.binding, self.judge.waived_before) = (true, term);
         }
@@ -173,9 +300,9 @@ impl World {
         self.settings().synchronous_mode != SyncMode::Off
             && self.blueprint.service.abilities.durable
             && self.judge.last_primary == Some((primary, log.branch))
-            && self.store.holder() == Some(primary)
+            && self.store.holder() == Some(self.original(primary))
             && value_of(&self.store.cluster.sync)
-                .is_some_and(|record| record.leader.as_deref() == Some(primary.name()))
+                .is_some_and(|record| record.leader.as_ref() == Some(&self.hosts[primary].name))
     }
 
     pub(super) fn judge_sync_record(&mut self, record: &SyncRecord) {
@@ -187,16 +314,24 @@ impl World {
 
     pub(super) fn judge_activity(&mut self, member: Member, activity: &Activity) {
         match activity {
-            Activity::Promoting(term, Grounds::Forced(_)) if self.judge.forced.contains(member) => {
+            Activity::Promoting(_, grounds) => {
                 self.flow();
-                let both = self.judge.protected.zip(self.hosts[member].service.log());
-                self.judge.protected = both.and_then(|(all, kept)| self.tree.common(all, kept));
-                self.judge.waived_before = Some(*term);
+                let is_named = self.judge.forced.contains(self.original(member));
+                match (grounds, self.hosts[member].service.log()) {
+                    (Grounds::Forced(_) | Grounds::Accepted, _) if is_named => {
+                        self.waive_what_is_lacking(member)
+                    }
+                    (_, Some(log)) => self.excuse_unnoticeable_restore(member, log),
+                    _ => {}
+                }
             }
             Activity::Demoting(Demotion::Switchover(_) | Demotion::Shutdown) => {}
             Activity::Demoting(_) => {
                 self.tally.demotions += 1;
-                if !self.is_troubled(member) && self.judge.writers.contains(member) {
+                if !self.is_troubled(member)
+                    && !self.judge.store_was_lost
+                    && self.judge.writers.contains(member)
+                {
                     self.tally.needless_demotions += 1;
                     self.detail(member, || "judge: a needless demotion".into());
                 }

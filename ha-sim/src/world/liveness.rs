@@ -1,15 +1,11 @@
 //! Liveness: what must come about once the faults have stopped.
-//!
-//! Who is eligible is worked out here from the true logs and the stored records, without asking an
-//! engine or calling its rules.
 
-use ha_engine::records::{SyncRecord, value_of};
+use ha_engine::records::value_of;
 use ha_engine::{Activity, Obstacle, SyncMode};
 
 use super::World;
-use super::clock::Nanos;
-use crate::log::Log;
-use crate::{Member, Operation, Violation};
+use super::clock::{Nanos, SECOND};
+use crate::{Fault, Member, Operation, Violation};
 
 /// How many `ttl` after the last fault there must be a primary.
 const PRIMARY_WITHIN: u64 = 3;
@@ -28,6 +24,11 @@ impl World {
         }
         self.traffic = self.traffic.max(1000);
         let ttl = self.longest_ttl;
+        if self.is_store_behind() {
+            self.run_until(self.now + ttl);
+            self.judge.is_attended = true;
+        }
+        self.start_held_back_agents();
         self.run_until(self.now + PRIMARY_WITHIN * ttl);
         if self.judge.writers.len() == 0 {
             let eligible = self.present().find(|member| self.is_eligible(*member));
@@ -39,6 +40,45 @@ impl World {
         let deadline = self.now + STREAMING_WITHIN * ttl;
         self.run_until(earliest_end);
         self.await_rest(deadline);
+        (self.judge.calm, self.judge.is_attended) = (false, false);
+    }
+
+    /// Does what the members' messages advise, and requires that it brings the whole cluster back.
+    pub fn follow_advice(&mut self) {
+        self.judge.calm = true;
+        let is_fit = |member: &Member| self.hosts[*member].tags.failover_priority > 0;
+        let logs = self.present().filter(is_fit).filter_map(|it| {
+            Some((self.hosts[it].service.data.filter(|it| !it.unused && !it.garbled)?.log.end, it))
+        });
+        if let Some((_, best)) = logs.max().filter(|_| self.judge.writers.len() == 0) {
+            let is_gone = |member: Member| !self.hosts[member].conditions.wants_agent();
+            for member in self.members().filter(|it| is_gone(*it)).collect::<Vec<_>>() {
+                self.inject(member.into(), Fault::PowerOff, true);
+            }
+            self.operate(Operation::AcceptData(best));
+            self.run_until(self.now + PRIMARY_WITHIN * self.longest_ttl);
+            if !self.judge.writers.contains(best) {
+                self.fail(Violation::NotSettled(
+                    best,
+                    "does not lead although its data was accepted",
+                ));
+            }
+        }
+        if self.present().any(|member| self.judge.writers.contains(member)) {
+            self.await_rest(self.now + STREAMING_WITHIN * self.longest_ttl);
+            let is_blocked =
+                |member: &Member| matches!(self.activity(*member), Some(Activity::Blocked(_)));
+            let blocked: Vec<_> = self.present().filter(is_blocked).collect();
+            blocked.iter().for_each(|member| _ = self.operate(Operation::Reinitialize(*member)));
+            self.run_until(self.now + self.ttl * u64::from(!blocked.is_empty()));
+            self.await_rest(self.now + STREAMING_WITHIN * self.longest_ttl);
+            if let Some(member) = blocked.into_iter().find(|it| self.streams_from(*it).is_none()) {
+                self.fail(Violation::NotSettled(
+                    member,
+                    "does not stream although it was reinitialized",
+                ));
+            }
+        }
         self.judge.calm = false;
     }
 
@@ -53,76 +93,26 @@ impl World {
         }
     }
 
-    fn present(&self) -> impl Iterator<Item = Member> {
-        self.members().filter(|member| self.hosts[*member].conditions.wants_agent())
+    pub(super) fn present(&self) -> impl Iterator<Item = Member> {
+        self.members().filter(|member| {
+            self.hosts[*member].conditions.wants_agent() && self.hosts[*member].agent.is_some()
+        })
     }
 
     pub fn activity(&self, member: Member) -> Option<&Activity> {
         self.hosts[member].agent.as_ref().map(|agent| agent.engine.activity())
     }
 
-    /// The log of a member that is there, if it is of this cluster.
-    fn usable_log(&self, member: Member) -> Option<Log> {
-        let host = &self.hosts[member];
-        let identity = value_of(&self.store.cluster.initialize);
-        let log = host.service.log().filter(|_| host.conditions.wants_agent())?;
-        let own = identity.is_none_or(|identity| **identity == *self.tree.branch(log).identity);
-        (own || !self.blueprint.service.timelines).then_some(log)
-    }
-
-    fn is_eligible(&self, member: Member) -> bool {
-        let cluster = &self.store.cluster;
-        if self.hosts[member].tags.failover_priority == 0 {
-            return false;
-        }
-        let Some(log) = self.usable_log(member) else { return cluster.initialize.is_none() };
-        let record = value_of(&cluster.sync);
-        let claim = record.and_then(|record| record.claim.as_ref());
-        let claimant = claim.and_then(|claim| Member::named(&claim.member));
-        let durable = self.blueprint.service.abilities.durable;
-        let holds_all_of = |other: Option<Member>| {
-            let theirs = other.and_then(|other| self.usable_log(other));
-            durable && theirs.is_some_and(|theirs| self.tree.contains(log, theirs))
-        };
-
-        // Whatever the records say, the last primary can go on if nobody and nothing is missing.
-        let intact =
-            |it: Member| self.usable_log(it).is_some() && self.hosts[it].tags.failover_priority > 0;
-        if durable
-            && self.judge.last_primary == Some((member, log.branch))
-            && self.members().all(intact)
-        {
-            return true;
-        }
-        let listed = value_of(&cluster.failsafe)
-            .is_none_or(|listed| listed.is_empty() || listed.contains_key(member.name()));
-        let heard = claimant.is_some_and(|claimant| self.present().any(|it| it == claimant));
-        if !heard && (!listed || claim.is_some_and(|claim| claim.unguarded)) {
-            return false;
-        }
-        let settings = self.settings();
-        let leader = record.and_then(|record| Member::named(record.leader.as_ref()?));
-        match record.filter(|_| leader.is_some() && settings.synchronous_mode != SyncMode::Off) {
-            Some(record) => holds_all_of(leader) || self.has_votes(member, log, record),
-            None => {
-                let published = cluster.position();
-                let lag = published.map_or(0, |published| published.0.saturating_sub(log.end));
-                let current = self.tree.branch(log).timeline >= cluster.timeline();
-                holds_all_of(claimant)
-                    || (lag <= settings.maximum_lag_on_failover
-                        && (current || !settings.check_timeline))
-            }
-        }
-    }
-
-    fn has_votes(&self, member: Member, log: Log, record: &SyncRecord) -> bool {
-        let listed = self.present().filter(|other| record.lists(other.name()));
-        let logs = listed.filter_map(|other| self.usable_log(other));
-        record.lists(member.name())
-            && logs.filter(|theirs| self.tree.contains(log, *theirs)).count() > record.quorum
-    }
-
     fn check_rest(&self) -> Result<(), Unsettled> {
+        if let Some(member) = self.present().find(|it| self.hosts[*it].service.by_hand) {
+            let is_foreign = matches!(
+                self.activity(member),
+                Some(Activity::Blocked(Obstacle::ForeignData { .. }))
+            );
+            is_foreign
+                .then_some(())
+                .ok_or((member, "lets a primary run that was started by hand"))?;
+        }
         // An agent that leaves during a pause leaves its primary running, and nobody to lead.
         let Some(primary) = self.present().find(|it| self.judge.writers.contains(*it)) else {
             return self.present().try_for_each(|member| match self.activity(member) {
@@ -144,6 +134,8 @@ impl World {
     fn check_standby(&self, member: Member, primary: Member) -> Result<(), Unsettled> {
         let (own, whole) = (self.hosts[member].service.log(), self.hosts[primary].service.log());
         let diverged = own.zip(whole).is_some_and(|(own, whole)| !self.tree.contains(whole, own));
+        // Without timelines, what it has streamed unseen by its agent looks like another log.
+        let is_unaccounted = !self.blueprint.service.timelines;
         let mut chain = std::iter::successors(Some(member), |member| self.streams_from(*member));
         let streaming = chain.by_ref().take(Member::LIMIT).any(|upstream| upstream == primary);
         match self.activity(member) {
@@ -151,12 +143,37 @@ impl World {
             Some(Activity::Following(_)) => Err((member, "says that it streams, and does not")),
             Some(Activity::StandingBy) if self.hosts[member].tags.nostream => Ok(()),
             Some(Activity::Blocked(Obstacle::Diverged(_)))
-                if diverged && !self.blueprint.service.can_rewind =>
+                if (diverged || is_unaccounted) && !self.blueprint.service.can_rewind =>
+            {
+                Ok(())
+            }
+            // No rewind undoes writes on a shared timeline, or helps with another cluster's data.
+            Some(Activity::Blocked(_))
+                if self.judge.saw_mistake && (diverged || self.is_tainted(member)) =>
             {
                 Ok(())
             }
             _ => Err((member, "does not stream from the primary")),
         }
+    }
+
+    /// The exception for restores is only as narrow as the floors are fresh.
+    fn check_floors(&self, primary: Member) -> Result<(), Unsettled> {
+        let floors = value_of(&self.store.cluster.status).map(|status| &status.floors);
+        let allowed = self.traffic.saturating_mul(self.longest_ttl / SECOND);
+        let is_fresh = |member: Member| {
+            let floor = floors.and_then(|floors| floors.get(&self.hosts[member].name));
+            let end = self.hosts[member].service.log().map_or(0, |log| log.end);
+            floor.is_some_and(|floor| floor.landmark.position.0 + allowed >= end)
+        };
+        let is_direct =
+            |member: &Member| *member == primary || self.streams_from(*member) == Some(primary);
+        let is_blocked =
+            |member: &Member| matches!(self.activity(*member), Some(Activity::Blocked(_)));
+        let stale = self.present().filter(is_direct).find(|it| !is_fresh(*it) && !is_blocked(it));
+        stale
+            .filter(|_| self.blueprint.service.abilities.durable)
+            .map_or(Ok(()), |member| Err((member, "has no fresh floor")))
     }
 
     fn check_commits(&self, primary: Member) -> Result<(), Unsettled> {
@@ -165,6 +182,7 @@ impl World {
             && self.blueprint.service.abilities.synchronous;
         let can_wait_for = |member: &Member| {
             self.streams_from(*member) == Some(primary)
+                && !matches!(self.activity(*member), Some(Activity::Blocked(_)))
                 && self.hosts[*member].tags.sync_priority > 0
         };
         // A standby that may never be promoted is not worth waiting for.
@@ -176,10 +194,12 @@ impl World {
             return Err((primary, "does not wait for as many standbys as the settings ask"));
         }
         let record = value_of(&self.store.cluster.sync);
-        let voters = record.filter(|record| record.leader.as_deref() == Some(primary.name()));
+        let voters =
+            record.filter(|record| record.leader.as_ref() == Some(&self.hosts[primary].name));
         if synchronous && voters.is_none_or(|record| record.voters.len() < wanted) {
             return Err((primary, "has not recorded its synchronous standbys"));
         }
+        self.check_floors(primary)?;
         let stalls = synchronous && settings.synchronous_mode_strict && standbys == 0;
         if !stalls && self.judge.last_commit.is_none_or(|(_, at)| at + self.ttl / 4 < self.now) {
             return Err((primary, "acknowledges no commits"));

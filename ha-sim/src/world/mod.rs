@@ -6,23 +6,27 @@ mod agent;
 mod calls;
 pub mod clock;
 mod cues;
+mod eligible;
 mod faults;
 mod guard;
 mod judge;
 mod liveness;
+mod mistakes;
 mod operator;
 mod peers;
 mod queue;
 mod replication;
 mod service;
 mod store;
+mod store_mistakes;
 
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 use std::time::Duration;
 
 use dcs_core::Mono;
 use fastrand::Rng;
-use ha_engine::{Id, Input, Name, Question, Settings, Tags};
+use ha_engine::{Id, Input, Name, Question, Settings, Stamp, Tags};
 
 use crate::log::Tree;
 use crate::plan::Step;
@@ -49,6 +53,10 @@ pub struct World {
     pub now: Nanos,
     pub hosts: Hosts,
     pub store: Store,
+    /// The store that a member with the wrong address reaches.
+    other_store: Store,
+    /// What the disks and the store held earlier, if anything may be put back.
+    pub past: Option<mistakes::Past>,
     pub judge: Judge,
     pub tally: Tally,
     pub timeline: Option<Timeline>,
@@ -57,6 +65,8 @@ pub struct World {
     pub ttl: Nanos,
     /// The longest `ttl` that has been in force.
     longest_ttl: Nanos,
+    /// When the stores next expire keys.
+    sweep_at: Nanos,
     rng: Rng,
     queue: Queue<Event>,
     serial: Serial,
@@ -78,6 +88,8 @@ pub struct Host {
     pub service: Service,
     pub clock: Clock,
     name: Name,
+    /// Its own letter. Only a twin has another name.
+    address: Name,
     tags: Tags,
     guard: Option<Guard>,
     conditions: Conditions,
@@ -119,6 +131,8 @@ enum Event {
     Call(Member, Serial, StoreCall),
     /// The store expires keys.
     Sweep,
+    /// The `sync` record has been written, after the store was lost.
+    StoreRewritten,
     /// The guard reads its next request.
     GuardTurn(Member),
     /// The guard, or its backstop, looks at the deadline.
@@ -129,6 +143,8 @@ enum Event {
     Begin(Member, Serial),
     /// A change in a service takes effect.
     Change(Member, Serial),
+    /// An agent's stamp reaches the disk that it was meant for, if that is still there.
+    Stamp(Member, Serial, Serial, Id, Arc<Stamp>),
     /// A standby tries to reach its upstream.
     Connect(Member, Serial),
     /// A step of a plan is due, and is taken or starts to wait for its cue.
@@ -148,16 +164,19 @@ impl World {
         let mut world = Self {
             now: 0,
             hosts: Hosts(Vec::new()),
-            store: Store::new(blueprint.store),
+            store: Store::new(blueprint.store, 0),
+            other_store: Store::new(blueprint.store, 1),
+            past: None,
             judge: Judge::new(&blueprint),
             tally: Tally::default(),
             timeline: recorded.then(Timeline::default),
             violation: None,
             ttl,
             longest_ttl: ttl,
+            sweep_at: NEVER,
             rng: Rng::with_seed(seed),
             queue: Queue::new(),
-            serial: 0,
+            serial: 1,
             faults: Vec::new(),
             waiting: Vec::new(),
             tree: Tree::default(),
@@ -180,6 +199,7 @@ impl World {
             service: Service::default(),
             clock: Clock::new(self.now, self.rng.u64(..1000 * SECOND)),
             name: member.name().into(),
+            address: member.name().into(),
             tags,
             guard: None,
             conditions: Conditions::default(),
@@ -198,6 +218,16 @@ impl World {
 
     pub fn exists(&self, member: Member) -> bool {
         member.index() < self.hosts.0.len()
+    }
+
+    /// The hosts that run under a name.
+    fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Member> {
+        self.members().filter(move |member| *self.hosts[*member].name == *name)
+    }
+
+    /// The member whose name a host has: itself, unless it is a twin.
+    fn original(&self, host: Member) -> Member {
+        Member::named(&self.hosts[host].name).unwrap_or(host)
     }
 
     /// The settings in the store.
@@ -246,9 +276,13 @@ impl World {
             Event::Wake(member, agent, watched) if self.is_agent(member, agent) => {
                 self.wake(member, watched);
             }
-            Event::Input(..) | Event::Wake(..) => {}
+            Event::Stamp(member, agent, disk, id, stamp) if self.is_agent(member, agent) => {
+                self.store_stamp(member, disk, id, stamp);
+            }
+            Event::Input(..) | Event::Wake(..) | Event::Stamp(..) => {}
             Event::Question(member, id, question) => self.receive_question(member, id, question),
             Event::Call(member, agent, call) => self.serve(member, agent, call),
+            Event::StoreRewritten => self.start_held_back_agents(),
             Event::Sweep => self.sweep(),
             Event::GuardTurn(member) => self.guard_turn(member),
             Event::GuardTimer(member) => self.guard_timer(member),
@@ -273,6 +307,7 @@ impl World {
             | Event::Wake(member, ..)
             | Event::Question(member, ..)
             | Event::Begin(member, _) => (member, |c| c.agent_frozen || c.vm_paused),
+            Event::Stamp(member, ..) => (member, |c| c.disk_hung || c.vm_paused),
             Event::GuardTurn(member) => (member, |c| c.guard_frozen || c.vm_paused),
             Event::Crash(member, _) | Event::Change(member, _) | Event::Connect(member, _) => {
                 (member, |c| c.vm_paused)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dcs_core::RecordName;
 use ha_engine::records::{FailoverRequest, RecordValue, value_of};
 use ha_engine::{Command, Input, Settings, SyncRule, Tags};
 
@@ -86,6 +87,17 @@ impl World {
                     && self.members().all(|member| !self.is_troubled(member));
                 seen_by_all.then(|| self.store.delete_lock(self.now))
             }
+            Operation::EmptyStore => self.replace_store(None),
+            Operation::RestoreStore(age) => self.replace_store(Some(age)),
+            Operation::AcceptData(member) => {
+                let name = self.hosts.0.get(member.index())?.name.clone();
+                let mut request =
+                    FailoverRequest::accept_data(name, &self.store.cluster, wall_clock(self.now));
+                request.old_primary_is_down = self.is_old_primary_off();
+                self.judge.forced.add(self.original(member));
+                self.judge.saw_mistake = true;
+                self.request(request)
+            }
             Operation::Traffic(rate) => {
                 self.traffic = rate;
                 Some(())
@@ -102,8 +114,13 @@ impl World {
 
     fn is_old_primary_off(&self) -> bool {
         let claim = value_of(&self.store.cluster.sync).and_then(|sync| sync.claim.as_ref());
-        let last = claim.and_then(|claim| Member::named(&claim.member));
-        last.is_some_and(|last| self.hosts[last].conditions.off) && self.judge.writers.len() == 0
+        let is_off = |member: Member| self.hosts[member].conditions.off;
+        let is_out = |member: Member| is_off(member) || self.hosts[member].agent.is_none();
+        let is_down = match claim.filter(|_| !self.is_store_behind()) {
+            Some(claim) => claim.api_url.as_deref().and_then(Member::named).is_some_and(is_off),
+            None => self.judge.calm && self.members().any(is_out),
+        };
+        is_down && self.judge.writers.len() == 0
     }
 
     /// An operator who has vouched that a host is down takes that back before starting one.
@@ -114,7 +131,8 @@ impl World {
     }
 
     fn configure(&mut self, change: impl FnOnce(&mut Settings)) -> Option<()> {
-        let before = value_of(&self.store.cluster.config)?.settings();
+        let is_malformed = self.store.cluster.fault(RecordName::Config).is_some();
+        let before = self.store.config().filter(|_| !is_malformed)?.settings();
         let mut settings = before.clone();
         change(&mut settings);
         (settings != *before).then(|| {

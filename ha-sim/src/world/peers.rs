@@ -20,7 +20,9 @@ impl World {
     /// The time that a message between two agents takes, unless it is lost.
     fn peer_hop(&mut self, from: Member, to: Member) -> Option<Nanos> {
         let (sender, receiver) = (&self.hosts[from].conditions, &self.hosts[to].conditions);
-        if !self.reaches(from, to) || sender.api_cut || receiver.api_cut {
+        if from == to {
+            Some(self.hop())
+        } else if !self.reaches(from, to) || sender.api_cut || receiver.api_cut {
             None
         } else if sender.slow_peers || receiver.slow_peers {
             let most = if self.rng.bool() { self.ttl } else { self.ttl / 8 };
@@ -30,9 +32,16 @@ impl World {
         }
     }
 
-    pub(super) fn ask(&mut self, asker: Member, id: Id, name: &str, question: Question) {
-        let Some(peer) = Member::named(name).filter(|peer| *peer != asker && self.exists(*peer))
-        else {
+    pub(super) fn ask(
+        &mut self,
+        asker: Member,
+        id: Id,
+        name: &str,
+        api_url: &str,
+        question: Question,
+    ) {
+        let at = Member::named(api_url).filter(|peer| self.exists(*peer));
+        let Some(peer) = at.filter(|peer| *self.hosts[*peer].name == *name) else {
             return self.fail(Violation::Protocol(asker, "asked a member that is no peer"));
         };
         let Some(agent) = &self.hosts[asker].agent else { return };

@@ -68,7 +68,13 @@ impl World {
     pub(super) fn can_open(&self, member: Member, source: Member) -> bool {
         let service = &self.hosts[source].service;
         let working = self.is_working(source) && self.is_working(member);
-        service.is_serving() && !service.frozen && working && self.talks(member, source)
+        // Without checksums, nobody could tell what such a server had passed on.
+        let passes_on = !service.by_hand || self.blueprint.service.abilities.checksums;
+        service.is_serving()
+            && passes_on
+            && !service.frozen
+            && working
+            && self.talks(member, source)
     }
 
     pub fn flow(&mut self) {
@@ -84,6 +90,10 @@ impl World {
             {
                 data.log.end += written;
             }
+        }
+        for service in self.hosts.0.iter_mut().map(|host| &mut host.service).filter(|it| it.by_hand)
+        {
+            service.data.iter_mut().for_each(|data| data.log.end += written);
         }
         let mut index = 0;
         while let Some(link) = self.links.get(index).copied() {
@@ -109,8 +119,10 @@ impl World {
         }
         let source = self.hosts[link.up].service.log()?;
         let mut own = self.hosts[link.down].service.log()?;
-        if own.branch != source.branch && !self.tree.contains(source, own) {
-            return None;
+        if !self.tree.contains(source, own) {
+            return self
+                .streams_blindly(own, source)
+                .then(|| self.garble(link, own, source, hears));
         }
         let writing = self.judge.writers.contains(link.up);
         let on_the_wire = if writing { self.rng.u64(..=self.traffic / 200) } else { 0 };
@@ -130,6 +142,25 @@ impl World {
         Some(link)
     }
 
+    /// PostgreSQL goes by timelines when a standby connects, and compares entries only as it replays.
+    fn streams_blindly(&self, own: Log, source: Log) -> bool {
+        let kind = self.blueprint.service;
+        let is_level = |source: Log| self.tree.seemingly_common(own, source) >= own.end;
+        kind.timelines
+            && kind.abilities.checksums
+            && kind.abilities.durable
+            && self.tree.common(own, source).is_some()
+            && is_level(Log { end: source.end.max(own.end), ..source })
+    }
+
+    /// Has a standby confirm all that it is sent, although none of it fits its data.
+    fn garble(&mut self, link: Link, own: Log, source: Log, hears: bool) -> Link {
+        let data = self.hosts[link.down].service.data.iter_mut();
+        data.for_each(|data| data.garbled |= source.end >= own.end);
+        let confirmed = if hears { own.end.max(source.end) } else { link.confirmed };
+        Link { confirmed, caught_up: true, ..link }
+    }
+
     fn break_link(&mut self, index: usize) {
         let link = self.links.remove(index);
         if link.down_open {
@@ -143,8 +174,9 @@ impl World {
         let Some(log) = service.log().filter(|_| self.is_working(primary)) else { return };
         let mut confirmed = [0; Member::LIMIT];
         for link in self.links.iter().filter(|link| link.is_listed_by(primary)) {
-            if service.rule.standbys.contains(link.down.name()) {
-                confirmed[link.down.index()] = link.confirmed;
+            if service.rule.standbys.contains(&self.hosts[link.down].name) {
+                let named = &mut confirmed[self.original(link.down).index()];
+                *named = link.confirmed.min(log.end).max(*named);
             }
         }
         confirmed.sort_unstable_by(|a, b| b.cmp(a));
@@ -165,7 +197,9 @@ impl World {
         self.hosts[primary].service.set_log(log);
         for member in self.members() {
             let keeps_up = !self.hosts[member].conditions.slow_replica || self.rng.bool();
-            if self.streams_from(member) == Some(primary) && keeps_up {
+            let fits =
+                self.hosts[member].service.log().is_some_and(|own| self.tree.contains(log, own));
+            if self.streams_from(member) == Some(primary) && keeps_up && fits {
                 self.hosts[member].service.set_log(log);
             }
         }
@@ -199,9 +233,11 @@ impl World {
             return;
         }
         let source = self.hosts[up].service.log().filter(|_| self.can_open(member, up));
-        let start = source.and_then(|source| match self.tree.contains(source, own) {
-            true => Some(own),
-            false => (!self.blueprint.service.timelines).then_some(source),
+        let start = source.and_then(|source| {
+            match self.tree.contains(source, own) || self.streams_blindly(own, source) {
+                true => Some(own),
+                false => self.blueprint.service.heals_itself().then_some(source),
+            }
         });
         let Some(start) = start.filter(|_| up != member) else {
             let delay = self.rng.u64(self.ttl / 20..self.ttl / 3);

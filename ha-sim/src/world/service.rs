@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use ha_engine::{Condition, Fields, Id, Input, Position, Replica, Report, SyncRule, Timeline};
+use ha_engine::{
+    Condition, Entry, Id, Input, LogEnd, Position, Replica, Report, Stamp, SyncRule, Timeline,
+};
 
 use super::actions::Pending;
 use super::clock::MS;
-use super::{Serial, World};
+use super::replication::Link;
+use super::{Event, Serial, World};
 use crate::Member;
 use crate::log::Log;
 
@@ -24,12 +27,26 @@ pub struct Data {
     pub log: Log,
     pub was_primary: bool,
     pub unused: bool,
+    /// It has been sent a log that is not its own, and confirms what it cannot apply.
+    pub garbled: bool,
+}
+
+impl Data {
+    pub fn new(log: Log, was_primary: bool) -> Self {
+        Self { log, was_primary, unused: false, garbled: false }
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Service {
     pub run: Run,
     pub data: Option<Data>,
+    /// The file that lies with the data.
+    pub stamp: Option<Arc<Stamp>>,
+    /// Changes whenever the data is replaced, so that a write to the old does not land on the new.
+    pub(super) disk: Serial,
+    /// It runs as a primary that no agent has offered to clients.
+    pub by_hand: bool,
     /// What a primary's commits wait for.
     pub rule: SyncRule,
     pub(super) process: Serial,
@@ -44,7 +61,6 @@ pub struct Service {
     pub(super) frozen: bool,
     /// Changes that have begun.
     pub(super) pending: Vec<Pending>,
-    no_fields: Arc<Fields>,
 }
 
 impl Service {
@@ -66,12 +82,14 @@ impl Service {
 impl World {
     /// Leaves a member with what a new one has: nothing, or an empty log if it needs no bootstrap.
     pub(super) fn wipe(&mut self, member: Member) {
-        self.hosts[member].service.sealed = false;
+        let disk = self.next_serial();
+        let service = &mut self.hosts[member].service;
+        (service.sealed, service.stamp, service.disk) = (false, None, disk);
         self.hosts[member].service.data = (!self.blueprint.service.timelines).then(|| {
             if self.tree.next_id() == 0 {
                 self.tree.plant(Timeline::NONE);
             }
-            Data { log: Log { branch: 0, end: 0 }, was_primary: false, unused: false }
+            Data::new(Log { branch: 0, end: 0 }, false)
         });
     }
 
@@ -100,7 +118,8 @@ impl World {
         self.judge_writable(member, false);
         let unreported = if sealed { 0 } else { self.rng.u64(..=4 * self.traffic + 100) };
         let service = &mut self.hosts[member].service;
-        (service.run, service.process, service.frozen) = (Run::Down, 0, false);
+        (service.run, service.process, service.frozen, service.by_hand) =
+            (Run::Down, 0, false, false);
         (service.sealed, service.unreported) = (sealed, unreported);
         service.pending.clear();
         if let Some(log) = service.log().filter(|_| !self.blueprint.service.abilities.durable) {
@@ -129,8 +148,41 @@ impl World {
             percent => self.rng.u64(MS..=self.ttl / 100 * u64::from(percent)),
         };
         self.flow();
+        self.take_snapshot(member);
         let report = self.report(member);
         self.tell(member, delay, Input::Probed(id, report));
+    }
+
+    pub(super) fn write_stamp(&mut self, member: Member, id: Id, stamp: Arc<Stamp>) {
+        let (delay, host) = (self.hop(), &self.hosts[member]);
+        if let Some(agent) = &host.agent {
+            self.after(delay, Event::Stamp(member, agent.serial, host.service.disk, id, stamp));
+        }
+    }
+
+    pub(super) fn store_stamp(&mut self, member: Member, disk: Serial, id: Id, stamp: Arc<Stamp>) {
+        let host = &mut self.hosts[member];
+        let is_there = host.service.disk == disk && host.service.data.is_some();
+        let lands = is_there && !host.conditions.disk_full;
+        if lands {
+            host.service.stamp = Some(stamp);
+        }
+        let result = if lands { Ok(()) } else { Err("the file cannot be written".into()) };
+        self.tell(member, MS / 10, Input::Stamped(id, result));
+    }
+
+    /// Any position will do as the end of an entry, and the branch that wrote it as its checksum.
+    fn entry(&self, log: Log, end: u64) -> Option<Entry> {
+        (end <= log.end)
+            .then(|| Entry::new(Position(end), self.tree.prefix(log, end).branch as u64))
+    }
+
+    pub(super) fn find_entry(&mut self, member: Member, id: Id, end: LogEnd) {
+        self.flow();
+        let entry =
+            self.hosts[member].service.log().and_then(|log| self.entry(log, end.position.0));
+        let delay = self.hop() / 4;
+        self.tell(member, delay, Input::FoundEntry(id, entry));
     }
 
     fn report(&self, member: Member) -> Report {
@@ -147,31 +199,34 @@ impl World {
         };
         let (standby, primary) = (condition == Condition::Standby, condition == Condition::Primary);
         let stopped = service.run == Run::Down;
-        let known = standby || primary || (stopped && (service.sealed || !data.was_primary));
-        let position = known.then(|| Position(data.log.end.saturating_sub(service.unreported)));
+        // A service with checksums reads the end of its log from its files.
+        let reads_files =
+            kind.abilities.checksums && !matches!(condition, Condition::Failing { .. });
+        let known =
+            standby || primary || (stopped && (service.sealed || !data.was_primary || reads_files));
+        let unreported = if stopped && reads_files { 0 } else { service.unreported };
+        let position = known.then(|| Position(data.log.end.saturating_sub(unreported)));
         let branch = self.tree.branch(data.log);
         let senders = self.links.iter().filter(|link| primary && link.is_listed_by(member));
-        Report {
-            condition,
-            identity: kind.timelines.then(|| branch.identity.clone()),
-            unused: data.unused,
-            timeline: branch.timeline,
-            position,
-            sealed: service.sealed && known,
-            replayed: position.filter(|_| standby),
-            history: branch.history.clone(),
-            can_rewind: kind.can_rewind,
-            upstream: service.upstream.filter(|_| !stopped).map(|up| self.hosts[up].name.clone()),
-            streaming: standby && self.link_into(member).is_some(),
-            sync: if primary { service.rule.clone() } else { SyncRule::default() },
-            replicas: senders
-                .map(|link| Replica {
-                    name: self.hosts[link.down].name.clone(),
-                    flushed: Position(link.confirmed),
-                })
-                .collect(),
-            member_fields: service.no_fields.clone(),
-            status_fields: service.no_fields.clone(),
+        let mut report = Report::new(condition);
+        report.identity = kind.timelines.then(|| branch.identity.clone());
+        (report.unused, report.stamp) = (data.unused, service.stamp.clone());
+        (report.timeline, report.history) = (branch.timeline, branch.history.clone());
+        (report.position, report.sealed) = (position, service.sealed && known);
+        report.replayed = position.filter(|_| standby);
+        report.last_entry = self.entry(data.log, data.log.end).filter(|_| reads_files);
+        report.diverged = data.garbled && standby;
+        (report.can_rewind, report.discard) = (kind.can_rewind, kind.discard);
+        report.upstream =
+            service.upstream.filter(|_| !stopped).map(|up| self.hosts[up].address.clone());
+        report.streaming = standby && self.link_into(member).is_some();
+        if primary {
+            report.sync = service.rule.clone();
         }
+        let replica = |link: &Link| {
+            Replica::new(self.hosts[link.down].name.clone(), Position(link.confirmed))
+        };
+        report.replicas = senders.map(replica).collect();
+        report
     }
 }

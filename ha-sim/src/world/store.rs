@@ -12,17 +12,21 @@ use dcs_core::{
 use ha_engine::records::{self, Cluster, RecordValue, Stored, value_of};
 use ha_engine::{Config, Name};
 
+use super::Serial;
 use super::clock::{NEVER, Nanos, SECOND, nanos};
 use crate::{Member, Members, StoreKind};
 
 /// So many earlier states of the lock are kept for stale reads.
 const REMEMBERED: usize = 8;
 
+#[derive(Clone)]
 pub struct Store {
     pub cluster: Cluster,
-    /// What the `config` record held before it was made malformed.
+    /// What the `config` record held before it was made malformed, or lost.
     spoiled_config: Option<Arc<Config>>,
     kind: StoreKind,
+    /// Tells its versions from those of any other store.
+    incarnation: Serial,
     revision: u64,
     lock: Observation,
     /// When the leader key's countdown began.
@@ -35,15 +39,15 @@ pub struct Store {
     announced: [Option<(Nanos, Ttl)>; Member::LIMIT],
     /// Whether the lock, and the cluster, have changed since their watches were last woken.
     pub(super) unannounced: [bool; 2],
-    pub(super) sweep_at: Nanos,
 }
 
 impl Store {
-    pub(super) fn new(kind: StoreKind) -> Self {
+    pub(super) fn new(kind: StoreKind, incarnation: Serial) -> Self {
         Self {
             cluster: Cluster::default(),
             spoiled_config: None,
             kind,
+            incarnation,
             revision: 0,
             lock: Observation { version: None, record: None, key: LeaderKey::Absent },
             kept_alive_at: 0,
@@ -51,7 +55,6 @@ impl Store {
             past: VecDeque::new(),
             announced: [None; Member::LIMIT],
             unannounced: [false; 2],
-            sweep_at: NEVER,
         }
     }
 
@@ -70,7 +73,7 @@ impl Store {
 
     fn next_version(&mut self) -> Version {
         self.revision += 1;
-        Version::new(self.revision)
+        Version::new((self.incarnation, self.revision))
     }
 
     fn set_lock(&mut self, now: Nanos, record: Option<LeaseRecord>, keyed: bool) -> Version {
@@ -135,6 +138,20 @@ impl Store {
         }
     }
 
+    /// Becomes a new store with the contents of `backup`, or with none.
+    pub(super) fn replace(&mut self, now: Nanos, incarnation: Serial, backup: Option<Self>) {
+        let config = self.config().cloned().map(Arc::new);
+        let old = std::mem::replace(self, Self::new(self.kind, incarnation));
+        (self.spoiled_config, self.unannounced) = (config, [true; 2]);
+        let Some(Self { cluster, revision, lock, announced, .. }) = backup else { return };
+        self.cluster =
+            Cluster { config: old.cluster.config, failover: old.cluster.failover, ..cluster };
+        (self.revision, self.spoiled_config) = (revision, old.spoiled_config);
+        self.announced = announced.map(|entry| entry.map(|(_, ttl)| (now, ttl)));
+        self.set_lock(now, lock.record, lock.key != LeaderKey::Absent);
+        self.past.clear();
+    }
+
     pub(super) fn delete_lock(&mut self, now: Nanos) {
         self.set_lock(now, None, false);
     }
@@ -160,7 +177,8 @@ impl Store {
     }
 
     pub(super) fn repair_config(&mut self) -> Option<()> {
-        let config = self.spoiled_config.take()?;
+        let config =
+            self.spoiled_config.take().filter(|_| value_of(&self.cluster.config).is_none())?;
         self.put(RecordValue::Config(config));
         Some(())
     }

@@ -128,7 +128,6 @@ fn restarted_standbys_are_not_refused_for_log_that_they_have_yet_to_report() -> 
     sim.inject(Members::ALL, Fault::PowerOff);
     sim.heal([B, C], Fault::PowerOff);
     sim.await_successor(A, 2.0)?;
-    assert!(sim.has_been(B, |it| matches!(it, Activity::Ineligible(Reason::Lagging { .. }))));
     sim.settle()
 }
 

@@ -20,7 +20,7 @@ fn a_seed_replays_exactly_whether_or_not_it_is_recorded() {
 
 #[test]
 fn every_seed_lasts_thirty_ttl_and_has_five_faults() {
-    for plan in (0..20).map(Plan::from_seed) {
+    for plan in (0..20).map(|seed| Plan::without_mistakes(None, seed)) {
         let tally = plan.run().tally;
         assert!(tally.simulated >= plan.blueprint.settings.ttl.duration() * 30);
         assert!(tally.faults.values().sum::<u64>() >= 5);

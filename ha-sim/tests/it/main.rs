@@ -14,3 +14,5 @@ mod rejoining;
 mod store_trouble;
 mod support;
 mod synchronous;
+mod wrong_data;
+mod wrong_store;

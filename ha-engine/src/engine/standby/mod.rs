@@ -1,5 +1,7 @@
 //! A member without the lock: it gets its service following the leader, or races if there is none.
 
+mod proving;
+mod rejoining;
 mod starting;
 mod streaming;
 
@@ -22,6 +24,9 @@ use starting::is_copying_from_the_departed;
 #[derive(Debug, Default)]
 pub(super) struct Standby {
     race: Race,
+    pub proving: proving::Proving,
+    /// Since when the stopped service has been waiting for the leader's word.
+    proving_since: Option<Mono>,
     /// Found while it was running, and kept for when it has stopped and no longer knows its position.
     diverged: Option<(Timeline, Divergence)>,
     /// The data was just cloned or rewound, and tells nothing until it has been started.
@@ -32,8 +37,8 @@ pub(super) struct Standby {
     fits: Option<Timeline>,
     /// Where its log has stood while the leader's was further on, and since when.
     stuck: Option<(Option<Position>, Mono)>,
-    /// Since when it has been ready to delete its data, at an operator's order.
-    ordered_at: Option<Mono>,
+    /// Since when it has been ready to delete its data, and has been asking the leader.
+    discarding_since: Option<Mono>,
     /// What the running action is for.
     doing: Option<Activity>,
 }
@@ -52,6 +57,16 @@ impl Standby {
             let failing = cx.service.unresponsive(&mut cx.out).map(Obstacle::Failing);
             return stay(failing.map_or(Activity::Starting, Activity::Blocked));
         };
+        if let Some(obstacle) = cx.namesake.obstacle() {
+            // Its service would go on confirming commits under the name.
+            if !cx.shutdown_spares_service()
+                && !cx.service.is_down()
+                && cx.service.report().is_some()
+            {
+                cx.service.act(&mut cx.out, Action::Stop(StopMode::Immediate));
+            }
+            return stay(Activity::Blocked(obstacle));
+        }
         if let Some(obstacle) =
             cx.foreign_data(&report).filter(|_| cx.orders.reinitialize.is_none())
         {
@@ -80,7 +95,7 @@ impl Standby {
         }
         // Started before the leader is known, a former primary would only be stopped again to rewind.
         let lock_unread = cx.lock.last_seen().is_none() && cx.lock.error().is_none();
-        if cx.ledger.cluster().is_none() || lock_unread {
+        if cx.ledger.cluster().is_none() || lock_unread || !cx.namesake.is_own() {
             return stay(Activity::Starting);
         }
 
@@ -88,9 +103,20 @@ impl Standby {
             // The leader that it was to copy is gone, and this data may be all that is left.
             cx.orders.reinitialize = None;
         }
-        self.ordered_at.take_if(|_| cx.orders.reinitialize.is_none());
-        let leader = cx.leader();
-        let tending = self.tend(cx, leader.as_ref());
+        // A leader in a store that is behind may have been elected without knowing of later commits.
+        let leader = cx.leader().filter(|_| !cx.is_accepted());
+        let doubted = cx.is_store_behind() && cx.orders.reinitialize.is_none();
+        let tending = match (self.tend(cx, leader.as_ref().filter(|_| !doubted)), doubted) {
+            (Activity::StandingBy | Activity::AwaitingLeader, true)
+                if leader.is_some() || !cx.is_our_data(&report) =>
+            {
+                Activity::Blocked(Obstacle::StoreBehind)
+            }
+            (tending, _) => tending,
+        };
+        // An answer counts only for the leader, and the attempt, for which it was asked.
+        self.discarding_since.take_if(|_| leader.is_none() || !cx.service.is_down());
+        self.proving_since.take_if(|_| !matches!(tending, Activity::Proving(_)));
         let racing = match obstacle {
             // The settings that it started with may allow a promotion that the cluster's do not.
             Some(obstacle) => Some((Activity::Blocked(obstacle), None)),
@@ -130,12 +156,12 @@ impl Standby {
             };
         };
 
-        let may_start = !cx.settings.pause || cx.orders.resume_service;
+        let may_start = !cx.settings.pause || cx.orders.resume_service || cx.is_accepted();
         let stopped = report.condition.is_down();
         let replace = cx.orders.reinitialize.is_some() || !cx.is_our_data(&report);
         let activity = match &report.condition {
             _ if stopped && !may_start => Activity::Stopped,
-            _ if stopped && replace => self.copy(cx, leader),
+            _ if stopped && replace => self.copy(cx, leader, cx.orders.reinitialize.is_some()),
             _ if replace && may_start => {
                 self.act(cx, Action::Stop(StopMode::Immediate), Activity::Stopping)
             }

@@ -1,13 +1,11 @@
 //! A standby whose service is down: cloning, rewinding and starting it.
 
-use dcs_core::Mono;
-
 use super::Standby;
-use crate::eligibility::Evidence;
+use super::proving::Leave;
+use super::rejoining::{Remedy, divergence, is_heard_leading, remedy};
 use crate::engine::MemberContext;
-use crate::engine::peers::Round;
 use crate::engine::upstream::Upstream;
-use crate::{Action, Activity, Divergence, Obstacle, Question, Rejoin, Report};
+use crate::{Action, Activity, Divergence, Rejoin, Report, timing};
 
 impl Standby {
     /// A former primary that is not durable may come back with less than its standbys have, and they
@@ -21,19 +19,26 @@ impl Standby {
             && self.race.free_since.is_none_or(|since| !cx.out.due(since + cx.out.ttl.duration()))
     }
 
-    pub(super) fn copy(&mut self, cx: &mut MemberContext, leader: Option<&Upstream>) -> Activity {
+    /// Clones, deleting the present data only if `discard` says so.
+    pub(super) fn copy(
+        &mut self,
+        cx: &mut MemberContext,
+        leader: Option<&Upstream>,
+        discard: bool,
+    ) -> Activity {
         let Some(leader) = leader else { return Activity::AwaitingLeader };
-        let order = cx.orders.reinitialize;
-        if order.is_some()
-            && !is_heard_leading(cx, leader, *self.ordered_at.get_or_insert(cx.now()))
+        if discard && !is_heard_leading(cx, leader, *self.discarding_since.get_or_insert(cx.now()))
         {
             return Activity::AwaitingLeader;
         }
-        let source = cx.clone_source(leader, order == Some(true));
+        let source = cx.clone_source(leader, cx.orders.reinitialize == Some(true));
         let activity = Activity::Cloning(source.name.clone());
-        let activity = self.act(cx, Action::Clone { source, discard: order.is_some() }, activity);
+        let activity = self.act(cx, Action::Clone { source, discard }, activity);
         if cx.is_copying() {
-            cx.orders.reinitialize = None;
+            cx.provenance.copying = leader.course();
+            if cx.orders.reinitialize.take().is_some() {
+                cx.forget();
+            }
         }
         activity
     }
@@ -45,63 +50,60 @@ impl Standby {
         was_primary: bool,
         leader: Option<&Upstream>,
     ) -> Activity {
+        // The start wipes out the only other trace of what the data has been through.
+        if !cx.stamping.has_stored_bar() {
+            return cx.stamping.obstacle().map_or(Activity::StartingStandby, Activity::Blocked);
+        }
         let mut upstream = None;
         if let Some(leader) = leader {
-            let known = self.diverged.as_ref().filter(|(of, _)| *of == leader.member.timeline);
-            let divergence = match (known, cx.rejoin(report, &leader.member)) {
-                _ if self.copied => None,
-                (Some((_, divergence)), _) => Some(divergence.clone()),
-                (_, Rejoin::Rewind(divergence)) => Some(divergence),
-                (_, Rejoin::Unknown) if was_primary => {
-                    Some(Divergence::CrashedPrimary(report.timeline))
-                }
-                _ => None,
-            };
-            match divergence {
-                Some(why) if may_rewind(cx, report, leader, &why).is_ok() => {
-                    let source = leader.source.clone();
-                    let activity = Activity::Rewinding(source.name.clone(), why);
-                    return self.act(cx, Action::Rewind { source }, activity);
-                }
-                Some(_) => {}
-                None => {
-                    cx.votes.follows(leader.member.token);
-                    upstream = cx.stream_source(leader);
-                }
+            match self.divergence_when_stopped(cx, report, was_primary, leader) {
+                Some(why) => match remedy(cx, report, leader, &why) {
+                    Ok(Remedy::Rewind) => {
+                        let source = leader.source.clone();
+                        let activity = Activity::Rewinding(source.name.clone(), why);
+                        cx.provenance.copying = leader.course();
+                        return self.act(cx, Action::Rewind { source }, activity);
+                    }
+                    Ok(Remedy::Clone) => return self.copy(cx, Some(leader), true),
+                    Err(_) => {}
+                },
+                None => match self.proving.step(cx, report, leader) {
+                    Leave::Granted => {
+                        cx.votes.follows(leader.member.token);
+                        upstream = cx.stream_source(leader);
+                    }
+                    Leave::EndUnknown => {}
+                    // Its readers and its vote must not wait for a leader that does not answer.
+                    Leave::Unconfirmed | Leave::Withheld => {
+                        let since = *self.proving_since.get_or_insert(cx.now());
+                        if !cx.out.due(since + cx.out.ttl.percent(timing::PROVING)) {
+                            return Activity::Proving(leader.source.name.clone());
+                        }
+                    }
+                },
             }
         }
         let activity = self.act(cx, Action::StartStandby { upstream }, Activity::StartingStandby);
         self.copied &= cx.service.action().is_none();
         activity
     }
-}
 
-pub(super) fn may_rewind(
-    cx: &MemberContext,
-    report: &Report,
-    leader: &Upstream,
-    why: &Divergence,
-) -> Result<(), Obstacle> {
-    // Our leaders start each timeline above all others, so one that is not above ours is out of date.
-    if leader.member.token.is_some() && leader.member.timeline < report.timeline {
-        return Err(Obstacle::AheadOfLeader(report.timeline));
+    fn divergence_when_stopped(
+        &self,
+        cx: &MemberContext,
+        report: &Report,
+        was_primary: bool,
+        leader: &Upstream,
+    ) -> Option<Divergence> {
+        if self.copied {
+            return None;
+        }
+        let known = self.diverged.as_ref().filter(|(of, _)| *of == leader.member.timeline);
+        let ends_anywhere = was_primary && cx.rejoin(report, &leader.member) == Rejoin::Unknown;
+        divergence(cx, report, leader)
+            .or_else(|| known.map(|(_, why)| why.clone()))
+            .or(ends_anywhere.then_some(Divergence::CrashedPrimary(report.timeline)))
     }
-    if let Some(error) = cx.store_obstacle() {
-        return Err(Obstacle::Store(error.clone()));
-    }
-    if report.can_rewind && !cx.settings.pause {
-        Ok(())
-    } else {
-        Err(Obstacle::Diverged(why.clone()))
-    }
-}
-
-/// The lock and its entry outlast a dead leader, so data is deleted only on the leader's own word.
-fn is_heard_leading(cx: &mut MemberContext, leader: &Upstream, since: Mono) -> bool {
-    let round = Round { since, vote_in: None };
-    cx.peers.survey(&mut cx.out, round, &Question::Status, |out, last| out.pace(since, last));
-    let evidence = cx.peers.get(&leader.source.name).map(|peer| peer.evidence(&cx.out, round));
-    matches!(evidence, Some(Evidence::Answered(its)) if its.leads)
 }
 
 /// Whether a copy is running whose source has gone, while another could be had.

@@ -1,10 +1,11 @@
 //! A standby whose service is up: keeping it streaming from the right member.
 
 use super::Standby;
-use super::starting::may_rewind;
+use super::proving::Leave;
+use super::rejoining::{divergence, remedy};
 use crate::engine::MemberContext;
 use crate::engine::upstream::Upstream;
-use crate::{Action, Activity, Condition, Rejoin, Report, Source, StopMode, timing};
+use crate::{Action, Activity, Condition, Report, Source, StopMode, timing};
 
 /// An idle leader's position may stay ahead of its standbys' by this much, such as a page header.
 const IDLE_LAG: u64 = 1024;
@@ -18,20 +19,34 @@ impl Standby {
     ) -> Activity {
         let running = report.condition == Condition::Standby;
         let idle = if running { Activity::StandingBy } else { Activity::StartingStandby };
+        // Whatever it confirmed to an upstream would be counted, and its log is not the cluster's.
+        if running && cx.provenance.flaw.is_some() && report.upstream.is_some() {
+            return self.act(cx, Action::Detach, cx.activity.clone());
+        }
         let Some(leader) = leader else {
             cx.votes.must_detach &= !report.sealed;
-            return match self.race.catch_up_from.take() {
+            return match self.race.catch_up_from.clone() {
                 _ if !running => idle,
                 _ if cx.votes.must_detach => self.act(cx, Action::Detach, idle),
-                Some(source) if report.upstream.as_ref() != Some(&source.conn_url) => {
+                Some(source)
+                    if report.upstream.as_ref() != Some(&source.conn_url)
+                        && self.proving.may_catch_up(cx, report, &source) =>
+                {
                     self.act(cx, Action::Follow { upstream: source }, idle)
+                }
+                // Its upstream may be promoted again, and send it a term that its stamp lacks.
+                None if cx.provenance.is_numbered
+                    && report.upstream.is_some()
+                    && cx.has_followed_term_ended() =>
+                {
+                    self.act(cx, Action::Detach, idle)
                 }
                 _ => idle,
             };
         };
 
-        if running && let Rejoin::Rewind(why) = cx.rejoin(report, &leader.member) {
-            if let Err(obstacle) = may_rewind(cx, report, leader, &why) {
+        if running && let Some(why) = divergence(cx, report, leader) {
+            if let Err(obstacle) = remedy(cx, report, leader, &why) {
                 return Activity::Blocked(obstacle);
             }
             let activity = Activity::Rewinding(leader.source.name.clone(), why.clone());
@@ -39,6 +54,21 @@ impl Standby {
             return self.act(cx, Action::Stop(StopMode::Clean), activity);
         }
         self.diverged = None;
+        if cx.provenance.flaw.is_some() {
+            return idle;
+        }
+        let proving = Activity::Proving(leader.source.name.clone());
+        match self.proving.step(cx, report, leader) {
+            Leave::Granted => {}
+            Leave::Unconfirmed if report.streaming && report.timeline == leader.member.timeline => {
+            }
+            Leave::Withheld if running && report.upstream.is_some() => {
+                return self.act(cx, Action::Detach, proving);
+            }
+            Leave::EndUnknown if running => return self.act(cx, Action::Detach, proving),
+            _ if running => return proving,
+            _ => return idle,
+        }
         cx.votes.follows(leader.member.token);
         match cx.stream_source(leader) {
             None if running && report.upstream.is_some() => self.act(cx, Action::Detach, idle),

@@ -161,7 +161,7 @@ impl Node {
         let members =
             peers.iter().map(|&name| (name.into(), Ok(Arc::new(Member::default())))).collect();
         let mut cluster = Cluster { members, ..Cluster::default() };
-        let record = StatusRecord { position: None, other: Arc::new(published.clone()) };
+        let record = StatusRecord { other: Arc::new(published.clone()), ..StatusRecord::default() };
         cluster.set(RecordValue::Status(record.into()), RecordVersion::new(1));
         let standing = json!({
             "sealed": false, "leads": false, "writable": false, "promised": false,
@@ -173,6 +173,8 @@ impl Node {
             standing: serde_json::from_value::<Standing>(standing)?,
             report: None,
             lease: None,
+            offered: false,
+            announces: true,
             token: None,
             leader: None,
             leader_token: None,

@@ -3,8 +3,8 @@
 use dcs_core::{Mono, Token, Ttl, clock};
 use ha_engine::records::{MemberRole, MemberState};
 use ha_engine::{
-    Answer, Fields, LogEnd, Name, Position, PromiseRefusal, Question, Standing, Status, Tags,
-    Timeline, Unfit,
+    Answer, Fields, Hex, Landmark, LogEnd, Name, Position, PromiseRefusal, Question, Standing,
+    Status, Tags, Timeline, Unfit,
 };
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,23 @@ pub(super) struct FailsafeRequest {
     pub other: Fields,
 }
 
+/// The query of `GET /holds`.
+#[derive(Deserialize)]
+pub(super) struct HoldsQuery {
+    scope: String,
+    name: String,
+    timeline: Timeline,
+    position: Position,
+    checksum: Option<Hex>,
+}
+
+impl HoldsQuery {
+    pub fn into_parts(self) -> (Identity, Landmark) {
+        let Self { scope, name, timeline, position, checksum } = self;
+        (Identity { scope, name }, Landmark::new(LogEnd { timeline, position }, checksum))
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Identity {
     pub scope: String,
@@ -57,6 +74,7 @@ impl Peer<'_> {
                 Question::Vote { candidate, token } => {
                     self.vote(candidate, *token, own).await.map(Answer::Standing)
                 }
+                Question::Holds(landmark) => self.holds(landmark).await,
                 Question::Failsafe { leader, ttl } => self.promise(leader, *ttl, own).await,
             }
         };
@@ -64,7 +82,10 @@ impl Peer<'_> {
             result = call => result,
             () = clock::sleep_until(give_up_at) => return None,
         };
-        self.client.report(self.name, question, result.as_ref().err());
+        // Silence is the good answer when a member looks for a namesake.
+        if own.peers.contains_key(self.name) {
+            self.client.report(self.name, question, result.as_ref().err());
+        }
         result.ok()
     }
 
@@ -75,6 +96,23 @@ impl Peer<'_> {
     async fn look(&self) -> Result<Document, ClientError> {
         let reply = self.client.get(client::parse(self.api_url)?).await?;
         Document::read(&reply.body, &self.identity()).map_err(|cause| reply.unusable(cause))
+    }
+
+    async fn holds(&self, landmark: &Landmark) -> Result<Answer, ClientError> {
+        let mut url = client::endpoint(self.api_url, "/holds")?;
+        url.query_pairs_mut()
+            .extend_pairs([("scope", self.scope), ("name", self.name)])
+            .append_pair("timeline", &landmark.timeline.to_string())
+            .append_pair("position", &landmark.position.to_string())
+            .extend_pairs(landmark.checksum.map(|checksum| ("checksum", String::from(checksum))));
+        let reply = self.client.get(url).await?;
+        match reply.status {
+            StatusCode::OK => serde_json::from_slice(&reply.body)
+                .map(Answer::Holds)
+                .map_err(|cause| reply.unusable(cause)),
+            StatusCode::CONFLICT => self.look().await.map(|its| Answer::Standing(its.standing())),
+            _ => Err(reply.refusal()),
+        }
     }
 
     async fn vote(
@@ -99,7 +137,11 @@ impl Peer<'_> {
         let document = self.look().await?;
         match (document.standing.is_some(), refusal) {
             (false, _) => Ok(document.standing()),
-            (true, None) => Ok(Standing { sealed: false, ..document.standing() }),
+            (true, None) => {
+                let mut standing = document.standing();
+                standing.sealed = false;
+                Ok(standing)
+            }
             (true, Some(refusal)) => Err(refusal),
         }
     }
@@ -187,20 +229,15 @@ impl Document {
         } else {
             Some(Unfit::NotRunning)
         };
-        Standing {
-            log,
-            sealed: standby,
-            leads: primary && self.xlog.is_some(),
-            writable: self.state != MemberState::Stopped
-                && matches!(
-                    self.role,
-                    MemberRole::Primary | MemberRole::Promoted | MemberRole::Demoted
-                ),
-            promised: self.failsafe_mode_is_active && !primary,
-            unfit,
-            failover_priority,
-            sync_priority,
-        }
+        let may_write =
+            matches!(self.role, MemberRole::Primary | MemberRole::Promoted | MemberRole::Demoted);
+        let mut standing = Standing::unfit(Unfit::NotRunning);
+        (standing.log, standing.sealed, standing.unfit) = (log, standby, unfit);
+        standing.leads = primary && self.xlog.is_some();
+        standing.writable = may_write && self.state != MemberState::Stopped;
+        standing.promised = self.failsafe_mode_is_active && !primary;
+        (standing.failover_priority, standing.sync_priority) = (failover_priority, sync_priority);
+        standing
     }
 }
 

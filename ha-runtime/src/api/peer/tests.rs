@@ -1,7 +1,7 @@
 use axum::Router;
 use axum::routing::{get, post};
 use dcs_core::{Holder, Nonce};
-use ha_engine::{Abilities, Engine, Settings, Setup};
+use ha_engine::{Abilities, Engine, Setup};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
@@ -69,16 +69,9 @@ async fn ask(body: String, question: Question) -> Option<Answer> {
         .route("/failsafe", post(async || ([("lsn", "900")], "Accepted")))
         .fallback(async || StatusCode::NOT_IMPLEMENTED);
     tokio::spawn(axum::serve(listener, routes).into_future());
-    let setup = Setup {
-        holder: Holder { name: "pg-1".into(), nonce: Nonce(1) },
-        api_url: "http://127.0.0.1:0/patroni".into(),
-        conn_url: "pg-1".into(),
-        tags: Tags::default(),
-        abilities: Abilities { synchronous: true, durable: true },
-        config: Settings::default().into(),
-        may_bootstrap: false,
-        inherited_lease: None,
-    };
+    let holder = Holder { name: "pg-1".into(), nonce: Nonce(1) };
+    let abilities = Abilities::NONE.synchronous().durable();
+    let setup = Setup::new(holder, "http://127.0.0.1:0/patroni", "pg-1", abilities, 1);
     let own = Engine::new(clock::now(), setup).status();
     let client = &Client::new(&ClientConfig::default()).unwrap();
     let peer = Peer { client, scope: "demo", name: "pg-2", api_url };

@@ -101,9 +101,10 @@ async fn a_forced_failover_is_explained_first_and_reports_what_it_lost() {
     assert_eq!(rules, ["unreachable", "too_few_votes", "unreachable"]);
     assert!(now.members[1].remedy.as_ref().unwrap().contains("failover"));
     let forced = &client().explain(url, Some("b"), false).await.unwrap().members[1];
-    assert!(forced.eligible && forced.rule == "forced" && forced.bytes_at_stake == Some(500));
+    assert!(forced.eligible && forced.rule == "forced");
+    assert_eq!((forced.bytes_at_stake, forced.least_bytes_at_stake), (None, 500));
 
-    assert_says(b.post("/failover", json!({"candidate": "b"})).await, 200, "lacked 500 bytes");
+    assert_says(b.post("/failover", json!({"candidate": "b"})).await, 200, "at least 500 bytes");
     b.leads().await;
 }
 

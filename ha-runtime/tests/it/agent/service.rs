@@ -62,6 +62,10 @@ impl Resource for Service {
         self.toy.abilities()
     }
 
+    fn data_dir(&self) -> Option<std::path::PathBuf> {
+        self.toy.data_dir()
+    }
+
     async fn probe(&self) -> Report {
         self.toy.probe().await
     }

@@ -4,6 +4,9 @@
 //! in the `sync` record, which elections rely on. The cover must hold for the commits still to come
 //! under any rule that may be in force, and for all those already acknowledged.
 
+#[cfg(test)]
+mod exhaustive;
+
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
