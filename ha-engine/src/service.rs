@@ -116,7 +116,8 @@ pub struct Report {
     pub streaming: bool,
     /// On a primary, the rule that commits are waiting by, read back from the live service.
     pub sync: SyncRule,
-    /// On a primary, the standbys that have caught up and are streaming from it.
+    /// On a primary, the standbys that have caught up and are streaming from it: one for each
+    /// connection, also if two give the same name.
     pub replicas: Vec<Replica>,
     /// Further fields for the member's record.
     pub member_fields: Arc<Fields>,
@@ -155,6 +156,11 @@ impl Report {
     pub(crate) fn timeline_at(&self, end: Position) -> Timeline {
         let passed = self.history.partition_point(|fork| fork.at < end);
         self.history.get(passed).map_or(self.timeline, |fork| fork.ended)
+    }
+
+    /// Whether two standbys stream under this name, so that a confirmation may be either's.
+    pub(crate) fn is_name_shared(&self, name: &Name) -> bool {
+        self.replicas.iter().filter(|it| it.name == *name).count() > 1
     }
 
     /// The timeline and position together.

@@ -73,7 +73,7 @@ pub const EPISODES: [&[Beat]; 9] = [
 ];
 
 /// The same for operators' mistakes.
-pub const MISTAKES: [&[Beat]; 13] = [
+pub const MISTAKES: [&[Beat]; 14] = [
     // Everything is off, and the primary comes back first, from a snapshot.
     &[
         Beat(None, PRIMARY, Fault::DiskRestored(30), 0..=0, 10..=50),
@@ -128,6 +128,13 @@ pub const MISTAKES: [&[Beat]; 13] = [
         Beat(None, STANDBY, Fault::Twin, 1..=10, 30..=150),
         Beat(None, Target::Standby(1), Fault::SlowReplica, 0..=0, 200..=300),
         Beat(None, PRIMARY, Fault::PowerOff, 20..=150, 200..=400),
+    ],
+    // A standby is replaced while only its agent is dead, and its service goes on confirming.
+    &[
+        Beat(None, STANDBY, Fault::AgentKilled, 0..=0, 200..=400),
+        Beat(None, STANDBY, Fault::Twin, 1..=10, 200..=400),
+        Beat(None, Target::Standby(1), Fault::SlowReplica, 0..=0, 200..=300),
+        Beat(None, PRIMARY, Fault::PowerOff, 50..=150, 200..=400),
     ],
     // A copy of the primary starts beside it.
     &[

@@ -41,6 +41,7 @@ struct Counters {
 pub struct Proxy {
     addr: SocketAddr,
     mode: watch::Sender<Mode>,
+    server: watch::Sender<SocketAddr>,
     counters: Arc<Counters>,
 }
 
@@ -50,11 +51,17 @@ impl Proxy {
         let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
         listener.set_nonblocking(true)?;
         let (mode, modes) = watch::channel(Mode::Pass);
-        let proxy = Self { addr: listener.local_addr()?, mode, counters: Arc::default() };
+        let (server, servers) = watch::channel(server);
+        let proxy = Self { addr: listener.local_addr()?, mode, server, counters: Arc::default() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let serving = serve(listener, server, modes, proxy.counters.clone());
+        let serving = serve(listener, servers, modes, proxy.counters.clone());
         thread::spawn(move || runtime.block_on(serving).expect("the proxy cannot accept"));
         Ok(proxy)
+    }
+
+    /// Closes every connection, and relays new ones to another server.
+    pub fn redirect(&self, server: SocketAddr) {
+        self.server.send_replace(server);
     }
 
     /// The address for clients.
@@ -120,7 +127,7 @@ impl dcs_core::conformance::Link for Proxy {
 
 async fn serve(
     listener: std::net::TcpListener,
-    server: SocketAddr,
+    servers: watch::Receiver<SocketAddr>,
     mut modes: watch::Receiver<Mode>,
     counters: Arc<Counters>,
 ) -> io::Result<()> {
@@ -130,7 +137,14 @@ async fn serve(
             accepted = listener.accept() => {
                 counters.connections.fetch_add(1, Relaxed);
                 let link = Link { modes: modes.clone(), counters: counters.clone() };
-                tokio::spawn(link.relay(accepted?.0, server));
+                let mut servers = servers.clone();
+                let relay = link.relay(accepted?.0, *servers.borrow_and_update());
+                tokio::spawn(async move {
+                    tokio::select! {
+                        _ = relay => {}
+                        _ = servers.changed() => {}
+                    }
+                });
             }
             changed = modes.changed() => if changed.is_err() { return Ok(()) },
         }

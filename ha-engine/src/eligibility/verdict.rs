@@ -92,8 +92,11 @@ pub enum Reason {
         "it is not in the failsafe record, so the last primary may be running without its promise"
     )]
     NotInFailsafe,
-    /// The last primary was paused, and has not been heard from since.
-    #[error("{0} was last heard from while the cluster was paused, so nothing has stopped it")]
+    /// The last primary is silent, and this lock's expiry has not stopped it.
+    #[error(
+        "{0} may still be running: it was last heard from in a pause, or before the store lost its \
+         records"
+    )]
     PrimaryUnguarded(Name),
     /// Its data is not shown to be the cluster's, or to be all that it once was.
     #[error(transparent)]

@@ -32,7 +32,7 @@ impl Floors {
         self.floors.retain(|name, floor| claim.members.get(name) == Some(&floor.data_id));
         self.awaited.retain(|name, _| report.replicas.iter().any(|it| it.name == *name));
         self.floors.insert(cx.name.clone(), Floor { landmark: own, data_id: cx.stamping.id() });
-        for replica in &report.replicas {
+        for replica in report.replicas.iter().filter(|it| !report.is_name_shared(&it.name)) {
             let Some(&data_id) = claim.members.get(&replica.name) else { continue };
             let awaited = self.awaited.entry(replica.name.clone()).or_insert(own);
             if let Some(landmark) =

@@ -8,7 +8,7 @@ use dcs_core::{Mono, RecordName, Token, bug};
 use super::MemberContext;
 use crate::records::{Claim, MemberState, RecordValue};
 use crate::sync_set::{Cover, Standby, Step};
-use crate::{Action, Id, Name, Position, Replica, Report, SyncMode, SyncRule, timing};
+use crate::{Action, Id, Name, Position, Report, SyncMode, SyncRule, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Replication {
@@ -48,9 +48,10 @@ impl Replication {
 
     /// Whether the standbys that the rule waits for have the log up to `position`.
     pub fn has_replicated(&self, report: &Report, position: Position) -> bool {
-        let has_it =
-            |it: &&Replica| it.flushed >= position && self.rule.standbys.contains(&it.name);
-        report.replicas.iter().filter(has_it).count() >= self.rule.acks
+        let has_it = |name: &&Name| {
+            report.replicas.iter().any(|it| it.name == **name && it.flushed >= position)
+        };
+        self.rule.standbys.iter().filter(has_it).count() >= self.rule.acks
     }
 
     /// Notes how a change of the rule ended.
@@ -70,10 +71,13 @@ impl Replication {
             voters: it.voters.clone(),
             quorum: it.quorum,
         });
+        // New data does not stream until its id is recorded. So what streams under a name until then
+        // is the old data, whose agent may be dead, and it would go on confirming for the new.
         let counted_on = |name: &Name| {
             [&cover.voters, &report.sync.standbys, &self.rule.standbys]
                 .iter()
                 .any(|set| set.contains(name))
+                || report.replicas.iter().any(|it| it.name == *name)
         };
         let branch = (report.timeline, report.history.last().copied());
         let claim = Claim {
@@ -191,6 +195,7 @@ fn is_unwanted(cx: &MemberContext, name: &Name) -> bool {
     let member = cx.peers.get(name).and_then(|peer| peer.member.as_ref());
     member.is_some_and(|it| it.tags.sync_priority == 0 || it.state == MemberState::Diverged)
         || cx.has_other_data(cx.ledger.claim(), name)
+        || cx.service.last_report().is_some_and(|report| report.is_name_shared(name))
 }
 
 fn still_wanted(cx: &MemberContext, live: &SyncRule) -> SyncRule {

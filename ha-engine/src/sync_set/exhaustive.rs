@@ -23,8 +23,8 @@ struct State {
     agreement: Agreement,
     /// Who has the latest acknowledged commit.
     holders: Set,
-    /// Who has all that was acknowledged before the live rule came into force.
-    caught_up: Set,
+    /// Who has all that was acknowledged under earlier rules, once the live one has passed a commit.
+    caught_up: Option<Set>,
 }
 
 fn names(set: Set) -> BTreeSet<Name> {
@@ -87,23 +87,27 @@ fn explore(
         if !seen.insert(state) {
             continue;
         }
-        let State { agreement, holders, caught_up } = state;
+        let State { agreement, holders, .. } = state;
+        let caught_up = state.caught_up.unwrap_or(holders);
         let ((voters, quorum), live @ (standbys, acks)) = agreement;
         if (voters & !holders).count_ones() as usize > quorum {
             return Err(state);
         }
         for some in 0..=EVERYONE {
-            pending.push(State { caught_up: caught_up | some, ..state });
-            if some & holders == holders || (some & standbys).count_ones() as usize >= acks {
-                pending.push(State { agreement, holders: some, caught_up: caught_up | some });
+            let further = state.caught_up.map(|caught_up| caught_up | some);
+            pending.push(State { caught_up: further, ..state });
+            pending.push(State { agreement, holders: holders | some, caught_up: further });
+            if (some & standbys).count_ones() as usize >= acks {
+                pending.push(State { agreement, holders: some, caught_up: Some(caught_up | some) });
             }
         }
         let steps: &BTreeSet<_> = plans.entry((agreement, caught_up)).or_insert_with(|| {
             circumstances.iter().filter_map(|it| planner(agreement, it, caught_up)).collect()
         });
-        pending.extend(steps.iter().map(|&agreement| {
-            let caught_up = if agreement.1 == live { caught_up } else { holders };
-            State { agreement, holders, caught_up }
+        pending.extend(steps.iter().map(|&agreement| State {
+            agreement,
+            holders,
+            caught_up: state.caught_up.filter(|_| agreement.1 == live),
         }));
     }
     Ok(seen)

@@ -159,24 +159,17 @@ impl Server {
             return report;
         }
         let member = self.member_names();
-        let mut replicas = BTreeMap::new();
-        for sender in
-            look.seen.senders.iter().filter(|sender| sender.state.as_deref() == Some("streaming"))
-        {
-            if let Some(flushed) = sender.flushed {
-                // A standby that reconnects leaves its old sender behind for a while.
-                let most = replicas.entry(member(&sender.application_name)).or_insert(flushed);
-                *most = flushed.max(*most);
-            }
-        }
         let rule = sync_setting::parse(&look.seen.sync);
         let rule =
             SyncRule { standbys: rule.standbys.iter().map(|name| member(name)).collect(), ..rule };
         if look.enforcement != Enforcement::Unproven {
             report.sync = rule;
         }
-        report.replicas =
-            replicas.into_iter().map(|(name, flushed)| Replica::new(name, flushed)).collect();
+        let streaming =
+            look.seen.senders.iter().filter(|it| it.state.as_deref() == Some("streaming"));
+        report.replicas = streaming
+            .filter_map(|it| Some(Replica::new(member(&it.application_name), it.flushed?)))
+            .collect();
         report.status_fields = Arc::new(self.slot_fields(look));
         report
     }

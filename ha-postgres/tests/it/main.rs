@@ -13,3 +13,5 @@ mod resource;
 mod support;
 mod switchover;
 mod tls;
+mod upgrade;
+mod wrong_data;

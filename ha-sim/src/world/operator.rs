@@ -118,7 +118,8 @@ impl World {
         let is_out = |member: Member| is_off(member) || self.hosts[member].agent.is_none();
         let is_down = match claim.filter(|_| !self.is_store_behind()) {
             Some(claim) => claim.api_url.as_deref().and_then(Member::named).is_some_and(is_off),
-            None => self.judge.calm && self.members().any(is_out),
+            None if self.judge.calm => self.members().any(is_out),
+            None => self.judge.last_primary.is_some_and(|(member, _)| is_off(member)),
         };
         is_down && self.judge.writers.len() == 0
     }

@@ -1,6 +1,7 @@
 //! Data that was restored, copied or written by hand. The judge fails any script that loses a commit.
 
 use ha_engine::eligibility::{Loss, Unproven, loss};
+use ha_engine::records::value_of;
 use ha_engine::{Abilities, Discard, Unfit, explain};
 use ha_sim::ServiceKind;
 
@@ -25,8 +26,8 @@ fn restore(sim: &mut Sim, member: Member, age: u8) {
 fn loss_of(sim: &Sim, member: Member) -> Loss {
     let standing = |it: Member| (it.name().into(), sim.status(it).map(|status| status.standing));
     let (answers, name) = ([A, B, C].map(standing).into(), member.name().into());
-    let settings = &sim.status(member).expect("it runs").config.settings;
-    let verdicts = explain(settings, sim.records(), None, &answers);
+    let config = sim.status(member).expect("it runs").config;
+    let verdicts = explain(config.settings(), sim.records(), None, &answers);
     loss(sim.records(), &answers, &name, &verdicts[&name])
 }
 
@@ -64,14 +65,14 @@ fn the_bar_on_data_written_by_hand_outlives_the_agent_and_yields_to_no_failover(
 }
 
 #[test]
-fn a_standby_that_forked_unseen_on_the_same_timeline_is_rewound_before_it_counts() -> Script {
+fn a_standby_that_forked_unseen_on_the_same_timeline_is_barred() -> Script {
     let mut sim = formed(Blueprint::new(3))?;
     sim.inject(B, Fault::AgentKilled);
     sim.inject(B, Fault::ForkedUnseen);
     sim.run_for(3.0)?;
     sim.heal(B, Fault::AgentKilled);
-    sim.run_until("a rewind", 2.0, |sim| matches!(sim.activity(B), Some(Activity::Rewinding(..))))?;
-    sim.run_until("both to vote", 3.0, |sim| sim.voters() == "b,c")?;
+    sim.run_until("its bar", 2.0, |sim| sim.activity(B).is_some_and(is_barred))?;
+    sim.run_while("it does not vote", 3.0, |sim| sim.voters() == "c")?;
     sim.inject(A, Fault::PowerOff);
     sim.await_successor(A, 2.0)?;
     sim.settle()
@@ -111,7 +112,7 @@ fn a_primary_put_back_by_less_than_the_floor_waits_to_hear_its_voters() -> Scrip
     let mut sim = formed(Blueprint::new(3))?;
     sim.inject([B, C], Fault::PowerOff);
     restore(&mut sim, A, 1);
-    sim.run_for(1.2)?;
+    sim.run_for(0.9)?;
     sim.heal([B, C], Fault::PowerOff);
     sim.await_successor(A, 3.0)?;
     assert_eq!(sim.tally().excused_losses, 0);
@@ -155,6 +156,22 @@ fn a_copy_that_takes_a_silent_standbys_name_does_not_have_its_vote() -> Script {
     sim.run_for(3.0)?;
     sim.inject(A, Fault::PowerOff);
     sim.run_for(4.0)?;
+    sim.settle()
+}
+
+#[test]
+fn a_name_that_two_services_stream_under_counts_for_nothing() -> Script {
+    let mut sim = formed(Blueprint::new(3))?;
+    sim.inject(B, Fault::AgentKilled);
+    sim.inject(B, Fault::ReplicationCut);
+    sim.inject(B, Fault::Twin);
+    sim.run_until("the twin to vote", 12.0, |sim| {
+        sim.streams_from(D) == Some(A) && sim.voters() == "b,c"
+    })?;
+    sim.heal(B, Fault::ReplicationCut);
+    sim.run_until("the name to be dropped", 3.0, |sim| sim.voters() == "c")?;
+    sim.inject(A, Fault::PowerOff);
+    sim.await_successor(A, 3.0)?;
     sim.settle()
 }
 
@@ -225,7 +242,9 @@ fn a_new_member_from_an_old_backup_is_not_promoted_after_a_clean_stop() -> Scrip
     let mut sim = formed(asynchronous(2).with_settings(|s| s.maximum_lag_on_failover = 1 << 40))?;
     sim.inject(B, Fault::PowerOff);
     sim.run_until("it to be dropped", 20.0, |sim| {
-        sim.records().claim().is_some_and(|claim| !claim.members.contains_key("b"))
+        value_of(&sim.records().sync)
+            .and_then(|it| it.claim.as_ref())
+            .is_some_and(|claim| !claim.members.contains_key("b"))
     })?;
     sim.inject(A, Fault::Leaves);
     sim.run_for(1.0)?;

@@ -2,6 +2,7 @@
 //! outside. Every call blocks.
 
 mod access;
+mod by_hand;
 mod cluster;
 mod family;
 mod history;

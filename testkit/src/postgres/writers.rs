@@ -61,6 +61,8 @@ impl Default for Load {
 #[derive(Debug)]
 pub struct Writers {
     ledger: Ledger,
+    /// One bit for each member.
+    avoided: Arc<AtomicU64>,
     _clients: JoinSet<()>,
 }
 
@@ -74,15 +76,16 @@ impl Writers {
     pub fn start_with(cluster: &Cluster, load: Load) -> Result<Self> {
         wait_until("the table", PATIENCE, || cluster.members[cluster.primary()?].sql(SCHEMA))?;
         let (ledger, mut clients) = (Ledger::default(), JoinSet::new());
-        let deadline = Instant::now() + load.max_time;
+        let (deadline, avoided) = (Instant::now() + load.max_time, Arc::default());
         for (member, addr) in cluster.members.iter().map(|member| member.sql_addr).enumerate() {
-            let writer = Writer { member, addr, load, deadline, ledger: ledger.clone() };
+            let (ledger, avoided) = (ledger.clone(), Arc::clone(&avoided));
+            let writer = Writer { member, addr, load, deadline, ledger, avoided };
             if load.procedure {
                 clients.spawn_on(writer.clone().keep_calling(), RUNTIME.handle());
             }
             clients.spawn_on(writer.keep_inserting(), RUNTIME.handle());
         }
-        let writers = Self { ledger, _clients: clients };
+        let writers = Self { ledger, avoided, _clients: clients };
         writers.wait_for_write(|_| true)?;
         Ok(writers)
     }
@@ -104,6 +107,14 @@ impl Writers {
             let found = recent.iter().find(|write| write.sent > time && wanted(write));
             found.copied().with_context(|| format!("the last was {:?}", writes.last()))
         })
+    }
+
+    /// Leaves a member alone, or tries it again: an operator's own writable server is no agent's fault.
+    pub fn avoid(&self, member: usize, is_avoided: bool) {
+        match is_avoided {
+            true => self.avoided.fetch_or(1 << member, Relaxed),
+            false => self.avoided.fetch_and(!(1 << member), Relaxed),
+        };
     }
 
     /// What has been acknowledged so far.
@@ -138,12 +149,16 @@ struct Writer {
     load: Load,
     deadline: Instant,
     ledger: Ledger,
+    avoided: Arc<AtomicU64>,
 }
 
 impl Writer {
     /// Pauses, and says whether the load goes on.
     async fn next_turn(&self) -> bool {
         sleep(self.load.pause).await;
+        while self.avoided.load(Relaxed) >> self.member & 1 == 1 {
+            sleep(self.load.pause).await;
+        }
         Instant::now() < self.deadline && self.ledger.writes().len() < self.load.max_rows
     }
 

@@ -101,7 +101,7 @@ fn a_failover_shows_the_loss_and_asks_first() {
     command(standby, "switchover").refused("no leader");
     let failover = format!("failover --candidate {}", standby.name);
     for typed in ["", "n\n", "yesterday\n"] {
-        answer(standby, &failover, typed).refused(" kB of the WAL").refused("nothing was changed");
+        answer(standby, &failover, typed).refused(" kB at least").refused("nothing was changed");
     }
     assert_eq!(standby.sql("SELECT pg_is_in_recovery()").unwrap(), "t");
     answer(standby, &failover, "Y\r\n").ok();

@@ -47,7 +47,7 @@ async fn a_rule_is_reported_and_done_only_once_it_is_enforced(version: Version) 
 
     for mode in [StopMode::Clean, StopMode::Immediate] {
         let commit = a.waiting_commit().await?;
-        a.restart_agent()?;
+        a.restart_agent().await?;
         a.tell(json!({"postgresql": {"parameters": {"work_mem": "5MB"}}}), &[], &Fields::new())?;
         a.sees("SHOW work_mem", "5MB").await?;
         assert!(!commit.is_finished(), "adoption changed the rule");

@@ -143,9 +143,10 @@ impl Node {
     }
 
     /// A new `Postgres` that remembers nothing, as after a restart of the agent.
-    pub fn restart_agent(&mut self) -> Result<()> {
+    pub async fn restart_agent(&mut self) -> Result<()> {
         self.postgres = Postgres::new(settings(&self.name, &self.local)?, self.guard.clone());
-        Ok(())
+        let is_alone = async || self.check_sole_agent().await.done();
+        eventually("the old one's tasks to end", PATIENCE, is_alone).await
     }
 
     pub fn reload_with(&mut self, patch: Value) -> Result<()> {

@@ -25,6 +25,7 @@ mod commits;
 mod configuring;
 mod fixture;
 mod provisioning;
+mod records;
 mod sealing;
 mod settings;
 mod timelines;

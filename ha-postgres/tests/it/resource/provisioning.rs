@@ -88,7 +88,7 @@ async fn every_login_works_over_tls(version: Version) -> Result<()> {
     a.reload_with(
         json!({"postgresql": {"authentication": {"superuser": {"sslrootcert": stranger.ca}}}}),
     )?;
-    a.restart_agent()?;
+    a.restart_agent().await?;
     let condition = a.probe().await.condition;
     assert!(
         matches!(&condition, Condition::Failing { cause } if cause.contains("certificate")),
@@ -131,7 +131,7 @@ async fn data_is_deleted_only_when_worthless_or_asked_for(version: Version) -> R
     .await?;
     assert_eq!(b.moved_aside()?, 0, "unused data need not be kept");
     b.reload_with(json!({"postgresql": {"create_replica_methods": ["broken", "basebackup"]}}))?;
-    b.restart_agent()?;
+    b.restart_agent().await?;
     assert!(b.path("data/global/pg_control").exists());
     assert_eq!(b.probe().await.condition, Condition::Empty);
     assert!(b.start_standby(None).await.is_err());

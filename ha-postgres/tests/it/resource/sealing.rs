@@ -25,7 +25,7 @@ async fn a_paused_standby_acknowledges_nothing_once_detached(version: Version) -
     a.sql("INSERT INTO t VALUES (1)").await?;
     let acknowledged = a.probe().await.replicas[0].flushed;
 
-    b.restart_agent()?;
+    b.restart_agent().await?;
     let adopted = b.probe().await;
     assert_eq!((adopted.upstream, adopted.sealed), (Some(a.source().conn_url), false));
     b.detach().await.done()?;
@@ -37,7 +37,7 @@ async fn a_paused_standby_acknowledges_nothing_once_detached(version: Version) -
     assert!(vote.replayed < vote.position);
     assert_eq!(b.sql("SHOW restore_command").await?, "");
     let commit = a.waiting_commit().await?;
-    b.restart_agent()?;
+    b.restart_agent().await?;
     assert_eq!(b.until("the seal", |report| report.sealed).await?.position, vote.position);
 
     b.follow(&a.source()).await.done()?;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use ha_engine::{
-    Condition, Fields, Fork, Lineage, Rejoin, Report, StopMode, SyncRule, Timeline, rejoin,
+    Condition, Discard, Fields, Fork, Lineage, Rejoin, Report, StopMode, SyncRule, Timeline, rejoin,
 };
 use ha_runtime::Resource;
 use serde_json::json;
@@ -19,7 +19,7 @@ on_each_release!(
     a_crashed_primary_is_rewound_before_the_leaders_own_checkpoint,
     skipped_timelines_are_followed_and_rewound,
     a_standby_with_unreplayed_log_past_the_fork_is_rewound,
-    a_failed_rewind_keeps_the_data_unless_told_otherwise,
+    a_failed_rewind_keeps_the_data_and_so_does_a_clone_from_a_stopped_source,
     a_rewind_archives_first_and_when_cut_short_leaves_no_usable_data,
 );
 
@@ -72,14 +72,13 @@ async fn a_switchover_compares_equal_despite_a_frozen_standby(version: Version) 
     a.start_standby(Some(&b.source())).await.done()?;
     b.sql("INSERT INTO t VALUES (3)").await?;
     a.sees(ROWS, "1,2,3").await?;
-    assert_eq!(a.probe().await.timeline, Timeline(2));
+    let running = a.probe().await;
+    assert_eq!(running.timeline, Timeline(2));
     a.stop(StopMode::Clean).await.done()?;
     a.stop(StopMode::Clean).await.done()?;
     let stopped = a.probe().await;
-    assert_eq!(
-        (stopped.condition, stopped.position),
-        (Condition::Stopped { was_primary: false }, None)
-    );
+    assert!(stopped.position >= running.position && !stopped.sealed);
+    assert_eq!(stopped.condition, Condition::Stopped { was_primary: false });
     assert!(a.start_primary(&SyncRule::default()).await.is_err());
     Ok(())
 }
@@ -99,9 +98,10 @@ async fn a_crashed_primary_is_rewound_before_the_leaders_own_checkpoint(
     a.sees("SHOW wal_keep_size", "0").await?;
     a.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots").await?;
     a.sql("INSERT INTO t SELECT 99 FROM generate_series(1, 60000)").await?;
+    let running = a.probe().await;
     a.stop(StopMode::Immediate).await.done()?;
     let crashed = a.probe().await;
-    assert_eq!((crashed.position, crashed.sealed), (None, false));
+    assert!(crashed.position >= running.position && !crashed.sealed);
 
     // Told of no cluster, it makes no checkpoint of its own.
     b.promote(&SyncRule::default(), Timeline(2)).await.done()?;
@@ -195,7 +195,9 @@ async fn a_standby_with_unreplayed_log_past_the_fork_is_rewound(version: Version
     c.sees(ROWS, "1,2").await
 }
 
-async fn a_failed_rewind_keeps_the_data_unless_told_otherwise(version: Version) -> Result<()> {
+async fn a_failed_rewind_keeps_the_data_and_so_does_a_clone_from_a_stopped_source(
+    version: Version,
+) -> Result<()> {
     let (mut a, b) = pair(version).await?;
     take_over(&b, &["a"], 2).await?;
     let needed = a.sql("SELECT pg_walfile_name(pg_current_wal_insert_lsn())").await?;
@@ -209,10 +211,11 @@ async fn a_failed_rewind_keeps_the_data_unless_told_otherwise(version: Version) 
 
     a.reload_with(json!({"postgresql": {"remove_data_directory_on_rewind_failure": true}}))?;
     b.stop(StopMode::Clean).await.done()?;
-    assert!(a.rewind(&b.source()).await.is_err());
+    assert_eq!(a.probe().await.discard, Discard::AfterFailedRewind);
+    assert!(Resource::clone_from(&a.postgres, &b.source(), true).await.is_err());
     assert_eq!(a.probe().await.condition, Condition::Stopped { was_primary: true });
     b.start_primary(&SyncRule::default()).await.done()?;
-    a.rewind(&b.source()).await.done()?;
+    Resource::clone_from(&a.postgres, &b.source(), true).await.done()?;
     a.start_standby(Some(&b.source())).await.done()?;
     a.sees(ROWS, "1").await
 }
@@ -241,7 +244,7 @@ async fn a_rewind_archives_first_and_when_cut_short_leaves_no_usable_data(
     assert!(a.rewind(&b.source()).await.is_err());
     assert!(a.path(&unarchived).exists());
 
-    a.restart_agent()?;
+    a.restart_agent().await?;
     assert_eq!(a.probe().await.condition, Condition::Empty);
     let child = format!("/proc/{}/cmdline", fs::read_to_string(a.path("child"))?.trim());
     assert!(!fs::read(&child)?.is_empty());

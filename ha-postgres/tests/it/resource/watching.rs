@@ -39,9 +39,9 @@ async fn a_sick_server_is_failing_and_a_crowded_one_is_not(version: Version) -> 
     fs::remove_dir(&scratch)?;
     a.until("its recovery", is_primary).await?;
 
-    a.restart_agent()?;
+    a.restart_agent().await?;
     a.sees("SELECT 1", "1").await?;
-    a.restart_agent()?;
+    a.restart_agent().await?;
     let mut crowd = Vec::new();
     let others = "SELECT FROM pg_stat_activity WHERE application_name = 'ha-postgres'";
     crowd.push(a.connect("").await?);
@@ -83,7 +83,7 @@ async fn a_running_server_is_adopted_as_it_is(version: Version) -> Result<()> {
         .current_dir("/")
         .instead_of_root("postgres")
         .spawn()?;
-    a.restart_agent()?;
+    a.restart_agent().await?;
 
     let report = a.until("the adoption", |report| report.condition == Condition::Primary).await?;
     assert_eq!(report.sync, rule(2, &["pg-2", "pg-3"]));
