@@ -40,11 +40,8 @@ impl Client {
                 Self::of(zookeeper.lock(name)?, zookeeper.cluster(name)?)
             }
             Store::Kubernetes { server, namespace, .. } => {
-                let config = KubernetesConfig {
-                    kubeconfig: Some(server.admin_kubeconfig.clone()),
-                    namespace: Some(namespace.name.clone()),
-                    context: None,
-                };
+                let mut config = KubernetesConfig::from_file(&server.admin_kubeconfig);
+                config.namespace = Some(namespace.name.clone());
                 let kubernetes = Kubernetes::connect(config).await?;
                 Self::of(kubernetes.lock(name)?, kubernetes.cluster(ClusterConfig::new(name))?.1)
             }

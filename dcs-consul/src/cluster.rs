@@ -62,7 +62,7 @@ impl ClusterStore for ConsulCluster {
             match self.path.classify(&entry.key) {
                 Some(Key::Record(name)) => {
                     let version = Version::new(ModifyIndex(entry.modify_index));
-                    snapshot.records.insert(name, Record { value: entry.text(), version });
+                    snapshot.records.insert(name, Record::new(entry.text(), version));
                 }
                 Some(Key::Member(name)) => drop(snapshot.members.insert(name.into(), entry.text())),
                 Some(Key::Lock) | None => {}

@@ -116,7 +116,7 @@ impl LeaderLock for ConsulLock {
             session: leader.and_then(|entry| entry.session.clone()),
         };
         let version = (mark != Mark::default()).then(|| Version::new(mark));
-        Ok(Observation { version, record, key })
+        Ok(Observation::new(version, record, key))
     }
 
     async fn watch(&self) -> Result<Watch, StoreError> {
@@ -136,7 +136,7 @@ impl LeaderLock for ConsulLock {
         let session = keeper.renew(record.ttl).await.map_err(WriteError::NotApplied)?;
         let (version, index) = self.seize(&expected, record, session).await?;
         keeper.settle();
-        Ok(Grant { version, token: record.token.unwrap_or(Token(index)) })
+        Ok(Grant::new(version, record.token.unwrap_or(Token(index))))
     }
 
     async fn renew(

@@ -46,6 +46,7 @@ pub fn all_failed(failures: impl IntoIterator<Item = StoreError>) -> StoreError 
 
 /// What a PEM file must hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pem {
     /// At least one certificate.
     Certificate,

@@ -52,10 +52,18 @@ impl<'de> Deserialize<'de> for Nonce {
 
 /// The identity under which a process holds a lock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Holder {
     /// The name that others see.
     #[serde(rename = "holder")]
     pub name: Arc<str>,
     /// Unique to the process, or to the guard that outlives it.
     pub nonce: Nonce,
+}
+
+impl Holder {
+    /// The process `nonce` of the member `name`.
+    pub fn new(name: impl Into<Arc<str>>, nonce: Nonce) -> Self {
+        Self { name: name.into(), nonce }
+    }
 }

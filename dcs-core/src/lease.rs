@@ -10,6 +10,7 @@ use crate::{Holder, StoreError, Token, Ttl, Version};
 
 /// The persistent record of a lock's latest term. It outlives the leader key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct LeaseRecord {
     /// Whose term it is.
     #[serde(flatten)]
@@ -31,6 +32,23 @@ pub struct LeaseRecord {
 }
 
 impl LeaseRecord {
+    /// The first record of a term, before the store has given it a token.
+    pub fn new(holder: Holder, ttl: Ttl) -> Self {
+        Self { holder, token: None, ttl, counter: 0, released: false, extra: Default::default() }
+    }
+
+    /// The same record, in the term with `token`.
+    #[must_use]
+    pub fn with_token(self, token: Token) -> Self {
+        Self { token: Some(token), ..self }
+    }
+
+    /// The same record, as a release writes it.
+    #[must_use]
+    pub fn into_released(self) -> Self {
+        Self { released: true, ..self }
+    }
+
     /// Reads the JSON stored at `key`, which is only named in the error.
     pub fn decode(key: &str, json: &[u8]) -> Result<Self, StoreError> {
         let malformed = |cause| StoreError::Malformed { key: key.into(), cause };
@@ -70,6 +88,7 @@ pub enum LeaderKey {
 
 /// One atomic read of a lock.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Observation {
     /// Changes when, and only when, the record or the key does. `None` if neither exists.
     pub version: Option<Version>,
@@ -79,13 +98,28 @@ pub struct Observation {
     pub key: LeaderKey,
 }
 
+impl Observation {
+    /// What one read of the lock found.
+    pub fn new(version: Option<Version>, record: Option<LeaseRecord>, key: LeaderKey) -> Self {
+        Self { version, record, key }
+    }
+}
+
 /// The result of acquiring a lock.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Grant {
     /// The lock's version after the write.
     pub version: Version,
     /// The term's token.
     pub token: Token,
+}
+
+impl Grant {
+    /// The write left `version`, and began the term with `token`.
+    pub fn new(version: Version, token: Token) -> Self {
+        Self { version, token }
+    }
 }
 
 /// What a renewal must leave behind.

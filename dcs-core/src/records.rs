@@ -63,6 +63,7 @@ impl fmt::Display for RecordName {
 
 /// A stored value and the version that a conditional write of it must name.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Record {
     /// The value. Bytes that are not UTF-8 are replaced, which leaves the reader to refuse it.
     pub value: String,
@@ -70,11 +71,26 @@ pub struct Record {
     pub version: Version,
 }
 
+impl Record {
+    /// `value`, as read at `version`.
+    pub fn new(value: String, version: Version) -> Self {
+        Self { value, version }
+    }
+}
+
 /// One read of a cluster's records and members.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Snapshot {
     /// The records that exist.
     pub records: BTreeMap<RecordName, Record>,
     /// What each live member last announced, by name.
     pub members: BTreeMap<String, String>,
+}
+
+impl Snapshot {
+    /// What one read of the cluster found.
+    pub fn new(records: BTreeMap<RecordName, Record>, members: BTreeMap<String, String>) -> Self {
+        Self { records, members }
+    }
 }

@@ -82,7 +82,7 @@ impl ClusterStore for EtcdCluster {
             match found.key_str().ok().and_then(|key| self.path.classify(key)) {
                 Some(Key::Record(name)) => {
                     let version = Version::new(Revision(found.mod_revision()));
-                    snapshot.records.insert(name, Record { value, version });
+                    snapshot.records.insert(name, Record::new(value, version));
                 }
                 Some(Key::Member(name)) => drop(snapshot.members.insert(name.into(), value)),
                 Some(Key::Lock) | None => {}

@@ -87,7 +87,7 @@ impl EtcdLock {
             }
         };
         let version = (mark != Mark::default()).then(|| Version::new(mark));
-        Ok(Observation { version, record, key })
+        Ok(Observation::new(version, record, key))
     }
 
     async fn observe_on(&self, session: Session) -> Result<Observation, StoreError> {
@@ -102,7 +102,9 @@ impl EtcdLock {
         // in the same Raft term shows that there was no successor yet.
         let (again, term_again) = self.read(&session).await?;
         Ok(match idle.filter(|_| term_again == term && again.version == seen.version) {
-            Some(idle) => Observation { key: LeaderKey::KeptAlive { idle }, ..again },
+            Some(idle) => {
+                Observation::new(again.version, again.record, LeaderKey::KeptAlive { idle })
+            }
             None => again,
         })
     }
@@ -190,7 +192,7 @@ impl LeaderLock for EtcdLock {
         };
         let mark = Mark { record: revision, leader: revision, lease: Some(lease), bequest: None };
         let token = record.token.unwrap_or(Token(revision.cast_unsigned()));
-        Ok(Grant { version: Version::new(mark), token })
+        Ok(Grant::new(Version::new(mark), token))
     }
 
     async fn renew(

@@ -22,6 +22,7 @@ const FIRST_ANSWER: Duration = Duration::from_secs(10);
 /// By default: the files in `$KUBECONFIG` if that is set, else `~/.kube/config`, else the pod's own
 /// service account.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct KubernetesConfig {
     /// A kubeconfig file to use instead.
     pub kubeconfig: Option<PathBuf>,
@@ -32,6 +33,11 @@ pub struct KubernetesConfig {
 }
 
 impl KubernetesConfig {
+    /// The current context of the file `kubeconfig`.
+    pub fn from_file(kubeconfig: impl Into<PathBuf>) -> Self {
+        Self { kubeconfig: Some(kubeconfig.into()), ..Self::default() }
+    }
+
     async fn load(&self) -> Result<Config, StoreError> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         // Inference would pass over a broken kubeconfig and reach the pod's cluster instead.

@@ -117,7 +117,7 @@ impl ClusterStore for KubernetesCluster {
                 slot.remember(Some(object));
             }
         }
-        Ok(Snapshot { records, members })
+        Ok(Snapshot::new(records, members))
     }
 
     async fn watch(&self) -> Result<Watch, StoreError> {

@@ -14,10 +14,12 @@ use crate::object::Labels;
 /// ```
 /// use dcs_kubernetes::ClusterConfig;
 ///
-/// let labels = [("application".into(), "ha-postgres".into())].into();
-/// let config = ClusterConfig { labels, use_endpoints: true, ..ClusterConfig::new("orders") };
+/// let mut config = ClusterConfig::new("orders");
+/// config.labels.insert("application".into(), "ha-postgres".into());
+/// config.use_endpoints = true;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ClusterConfig {
     /// The cluster's name, with which the names of its objects begin.
     pub scope: String,
@@ -47,6 +49,7 @@ pub struct ClusterConfig {
 
 /// A port of the leader's Endpoints.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Port {
     /// The name of the Service's port, if it has one.
     pub name: Option<String>,

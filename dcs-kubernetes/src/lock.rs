@@ -59,7 +59,7 @@ impl KubernetesLock {
         };
         let edit = |base: &Object| {
             let token = record.token.map_or_else(|| self.next_token(base), Ok)?;
-            let stored = LeaseRecord { token: Some(token), ..record.clone() };
+            let stored = record.clone().with_token(token);
             let starts_term = record.token.is_none();
             let mut edit = self.native.edit(expected, stored, starts_term, Timestamp::now());
             edit.fields.extend(subsets.clone().map(|subsets| ("subsets".into(), subsets)));
@@ -84,7 +84,8 @@ impl KubernetesLock {
                 version: Some(version),
                 record: Some(LeaseRecord { token: Some(token), .. }),
                 key: LeaderKey::Written,
-            } => Ok(Grant { version, token }),
+                ..
+            } => Ok(Grant::new(version, token)),
             _ => Err(WriteError::Refused),
         }
     }

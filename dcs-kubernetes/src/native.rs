@@ -66,7 +66,7 @@ impl Native {
 
     pub(crate) fn observe(self, object: Option<&Object>) -> Result<Observation, StoreError> {
         let Some((object, fields)) = object.and_then(|o| Some((o, self.fields(o)?))) else {
-            return Ok(Observation { version: None, record: None, key: LeaderKey::Absent });
+            return Ok(Observation::new(None, None, LeaderKey::Absent));
         };
         let malformed = |field: &str, cause: String| {
             let name = object.metadata.name.as_deref().unwrap_or_default();
@@ -86,7 +86,7 @@ impl Native {
             }
         };
         let record = stored.map(|stored| stored.record);
-        Ok(Observation { version: Some(Version::new(fields)), record, key })
+        Ok(Observation::new(Some(Version::new(fields)), record, key))
     }
 
     /// What the holder recorded, or else its program's default.

@@ -26,14 +26,7 @@ fn apply(object: &mut Object, edit: Edit) {
 }
 
 fn record() -> LeaseRecord {
-    LeaseRecord {
-        holder: Holder { name: "a".into(), nonce: Nonce(1) },
-        token: Some(Token(7)),
-        ttl: Ttl::MIN,
-        counter: 0,
-        released: false,
-        extra: Default::default(),
-    }
+    LeaseRecord::new(Holder::new("a", Nonce(1)), Ttl::MIN).with_token(Token(7))
 }
 
 fn renew(native: Native, object: &mut Object, micros: i64) {

@@ -127,7 +127,7 @@ pub(crate) fn read(name: RecordName, object: &Object) -> Option<Record> {
         },
         Home::Leader | Home::Config => RecordVersion::Annotations { uid, native, stamp },
     };
-    Some(Record { value, version: Version::new(version) })
+    Some(Record::new(value, Version::new(version)))
 }
 
 /// The write that stores `value`, or deletes the record.

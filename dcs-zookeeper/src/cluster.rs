@@ -128,14 +128,14 @@ impl ClusterStore for ZooKeeperCluster {
         let found = session.read(&paths.each_ref().map(String::as_str), Some(&members)).await?;
         let records = RecordName::ALL.into_iter().zip(found.nodes).filter_map(|(name, node)| {
             let version = Version::new(Mzxid(node.as_ref()?.stat.mzxid));
-            Some((name, Record { value: node?.text(), version }))
+            Some((name, Record::new(node?.text(), version)))
         });
 
         let paths: Vec<_> = found.children.iter().map(|name| format!("{members}/{name}")).collect();
         let paths: Vec<_> = paths.iter().map(String::as_str).collect();
         let entries = found.children.into_iter().zip(session.read(&paths, None).await?.nodes);
         let members = entries.filter_map(|(name, node)| Some((name, node?.text())));
-        Ok(Snapshot { records: records.collect(), members: members.collect() })
+        Ok(Snapshot::new(records.collect(), members.collect()))
     }
 
     async fn watch(&self) -> Result<Watch, StoreError> {

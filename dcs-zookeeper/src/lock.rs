@@ -198,7 +198,7 @@ impl LeaderLock for ZooKeeperLock {
             }),
         };
         let version = (mark != Mark::default()).then(|| Version::new(mark));
-        Ok(Observation { version, record, key })
+        Ok(Observation::new(version, record, key))
     }
 
     async fn watch(&self) -> Result<Watch, StoreError> {
@@ -217,7 +217,7 @@ impl LeaderLock for ZooKeeperLock {
         let mut key = self.key.lock().await;
         let session = self.route.session_for(record.ttl).await.map_err(WriteError::NotApplied)?;
         let (version, zxid) = self.seize(&mut key, &session, &expected, record).await?;
-        Ok(Grant { version, token: record.token.unwrap_or(token(zxid)) })
+        Ok(Grant::new(version, record.token.unwrap_or(token(zxid))))
     }
 
     async fn renew(

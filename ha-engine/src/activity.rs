@@ -10,6 +10,7 @@ use crate::{Divergence, Name, Timeline};
 
 /// What a member is doing. It changes only when there is something to tell.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Activity {
     /// Waiting for a first look at the store and the service.
     Starting,
@@ -61,6 +62,7 @@ pub enum Activity {
 
 /// What blocks a member.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Obstacle {
     /// The store cannot be read, or holds a malformed record.
     #[error(transparent)]
@@ -111,6 +113,7 @@ pub enum Obstacle {
 
 /// What is wrong with a primary that still has its lock.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Ailment {
     /// It has not been seen working for 1.5 x `ttl`.
     #[error("the primary is not working: {0}")]
@@ -131,6 +134,7 @@ pub enum Ailment {
 
 /// Why a member gives up the lead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Demotion {
     /// Neither a renewal nor a round of promises came in time.
     #[error("the lease ran out")]

@@ -51,6 +51,7 @@ pub enum Answer {
 
 /// Why a member makes no failsafe promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum PromiseRefusal {
     /// It holds the lock, may be about to, or runs a primary.
     #[error("this member leads, or may be about to")]
@@ -65,6 +66,7 @@ pub enum PromiseRefusal {
 
 /// What an election needs to know of one member.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Standing {
     /// Where its log ends, if it knows and its data is not [unproven](Self::unproven).
     pub log: Option<LogEnd>,
@@ -167,6 +169,7 @@ impl Standing {
 /// A member's own reason to stay out of a race.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Unfit {
     /// Its service is not a running standby.
     #[error("its service is not running as a standby")]

@@ -16,6 +16,7 @@ use crate::{
 
 /// What an engine is made from.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Setup {
     /// The member's name, and its guard's nonce or else its process's.
     pub holder: Holder,
@@ -67,6 +68,7 @@ pub struct Id(pub u64);
 
 /// What an operator can ask of one member. Requests to the cluster go through its records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Command {
     /// Stop and start the service in its role. Finished when it runs again.
     Restart,
@@ -85,6 +87,7 @@ pub enum Command {
 
 /// Why a [`Command`] was not carried out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum CommandError {
     /// The member is doing something else.
     #[error("{0} already in progress")]
@@ -103,6 +106,7 @@ pub enum CommandError {
 /// Something that happened.
 #[derive(Clone, Debug)]
 #[expect(clippy::large_enum_variant, reason = "moved once; a box would only add an allocation")]
+#[non_exhaustive]
 pub enum Input {
     /// Only time has passed. Also the first input.
     Tick,

@@ -26,6 +26,7 @@ pub enum Rejoin {
 
 /// How a log is known to have left the leader's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Divergence {
     /// It went on along a timeline that the leader left.
     #[error("its log goes on after position {}, where the leader left timeline {}", .0.at, .0.ended)]

@@ -47,6 +47,7 @@ impl Abilities {
 
 /// What the service is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Condition {
     /// There is no usable data: none at all, or what an interrupted clone or rewind left.
     Empty,
@@ -78,6 +79,7 @@ impl Condition {
 
 /// One look at the service.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Report {
     /// What it is doing.
     pub condition: Condition,
@@ -184,6 +186,7 @@ pub enum Discard {
 
 /// A standby as its primary sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Replica {
     /// Its member name.
     pub name: Name,
@@ -211,11 +214,19 @@ pub struct SyncRule {
 
 /// Another member's service, to stream or copy from.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Source {
     /// The member.
     pub name: Name,
     /// Its service's address, as it announced it.
     pub conn_url: Arc<str>,
+}
+
+impl Source {
+    /// The service of the member `name`, at `conn_url`.
+    pub fn new(name: impl Into<Name>, conn_url: impl Into<Arc<str>>) -> Self {
+        Self { name: name.into(), conn_url: conn_url.into() }
+    }
 }
 
 /// How to stop.

@@ -21,6 +21,7 @@ pub enum SyncMode {
 
 /// What the engine reads from the `config` record. The default is that of a new cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Settings {
     /// The lock's lifetime, from which every other timing derives.
     pub ttl: Ttl,
@@ -70,6 +71,7 @@ impl Default for Settings {
 /// A setting or tag with a value that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{key} is {found}, but must be {expected}")]
+#[non_exhaustive]
 pub struct InvalidSetting {
     /// The key.
     pub key: &'static str,

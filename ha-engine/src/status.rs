@@ -11,6 +11,7 @@ use crate::{Activity, Config, Name, Report, Settings, Standing};
 
 /// One member's knowledge at one moment.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Status {
     /// What it is doing.
     pub activity: Activity,

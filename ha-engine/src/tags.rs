@@ -11,6 +11,7 @@ use crate::{Fields, InvalidSetting, Name, spelling};
 /// A member's tags. As JSON they take Patroni's names, and defaults are left out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Fields", into = "Fields")]
+#[non_exhaustive]
 pub struct Tags {
     /// Decides between members whose logs are level. Zero is `nofailover`: never promoted.
     pub failover_priority: u32,

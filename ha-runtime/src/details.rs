@@ -4,6 +4,7 @@ use ha_engine::Fields;
 
 /// What the HTTP API shows of a service beyond its [`Report`](ha_engine::Report).
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Details {
     /// One lower-case word for the kind of service. It names the `patroni_<kind>_*` metrics and the
     /// `<kind>_version` filter of a restart.
@@ -35,6 +36,7 @@ impl Default for Details {
 
 /// One measurement for `GET /metrics`.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Gauge {
     /// Its whole Prometheus name.
     pub name: &'static str,
@@ -42,4 +44,11 @@ pub struct Gauge {
     pub help: &'static str,
     /// Its value now.
     pub value: f64,
+}
+
+impl Gauge {
+    /// The figure `name`, which `help` explains.
+    pub fn new(name: &'static str, help: &'static str, value: f64) -> Self {
+        Self { name, help, value }
+    }
 }

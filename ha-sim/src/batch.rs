@@ -8,6 +8,7 @@ use crate::{Blueprint, Failure, Outcome, Plan, Tally};
 
 /// A failing plan, shrunk. `Debug` prints it and its timeline, so a test can simply return it.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Counterexample {
     /// The plan, without the steps that the failure does not need.
     pub plan: Plan,

@@ -8,6 +8,7 @@ use crate::Member;
 
 /// The settings, topology, service and store of a simulated cluster.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Blueprint {
     /// What the cluster is created with.
     pub settings: Settings,
@@ -67,6 +68,7 @@ impl fmt::Display for Blueprint {
 
 /// How the simulated data service behaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ServiceKind {
     /// What it tells the engine. One that is not durable loses the end of its log in a crash.
     pub abilities: Abilities,
@@ -107,6 +109,7 @@ impl ServiceKind {
 
 /// How the simulated store renews and expires keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum StoreKind {
     /// Renewals may be silent keep-alives, and keys go after `ttl`.
     Etcd,

@@ -9,6 +9,7 @@ use crate::{Member, Members};
 
 /// Something that befalls a member, and lasts until it is healed unless it says "once".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fault {
     /// Its calls to the store vanish. On everyone, this is an outage.
     StoreCut,
@@ -134,6 +135,7 @@ impl Fault {
 
 /// Something that an operator or the clients do. One that does not apply just then does nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Operation {
     /// Asks the primary to hand over.
     Switchover {

@@ -116,20 +116,18 @@ impl Dice {
 
     fn blueprint(&mut self, members: usize) -> Blueprint {
         let ttl = self.ttl(&[2, 3, 5, 10, 10, 10, 30]);
-        let settings = Settings {
-            ttl,
-            maximum_lag_on_failover: self.pick(&[1 << 20, 1 << 20, 1 << 14, 1 << 30]),
-            check_timeline: self.chance(80),
-            failsafe_mode: self.chance(65),
-            synchronous_mode: self.pick(&SYNC_MODES),
-            synchronous_mode_strict: self.chance(20),
-            synchronous_node_count: self.pick(&[1, 1, 1, 2, 2, 3]),
-            maximum_lag_on_syncnode: self.chance(20).then_some(1 << 16),
-            primary_start_timeout: ttl.duration() * self.pick(&[0, 1, 30, 30]),
-            primary_stop_timeout: self.chance(20).then_some(ttl.duration()),
-            max_timelines_history: self.chance(10).then_some(2),
-            pause: false,
-        };
+        let mut settings = Settings::default();
+        settings.ttl = ttl;
+        settings.maximum_lag_on_failover = self.pick(&[1 << 20, 1 << 20, 1 << 14, 1 << 30]);
+        settings.check_timeline = self.chance(80);
+        settings.failsafe_mode = self.chance(65);
+        settings.synchronous_mode = self.pick(&SYNC_MODES);
+        settings.synchronous_mode_strict = self.chance(20);
+        settings.synchronous_node_count = self.pick(&[1, 1, 1, 2, 2, 3]);
+        settings.maximum_lag_on_syncnode = self.chance(20).then_some(1 << 16);
+        settings.primary_start_timeout = ttl.duration() * self.pick(&[0, 1, 30, 30]);
+        settings.primary_stop_timeout = self.chance(20).then_some(ttl.duration());
+        settings.max_timelines_history = self.chance(10).then_some(2);
         let tagged = self.chance(30);
         let tags = |index| if tagged && index > 0 { self.tags(members) } else { Tags::default() };
         Blueprint {
@@ -157,13 +155,12 @@ impl Dice {
     }
 
     fn tags(&mut self, members: usize) -> Tags {
-        Tags {
-            failover_priority: self.pick(&[0, 1, 1, 2, 3]),
-            sync_priority: self.pick(&[0, 1, 1, 2, 3]),
-            clonefrom: self.chance(25),
-            replicatefrom: self.chance(20).then(|| Member::at(self.below(members)).name().into()),
-            ..Tags::default()
-        }
+        let mut tags = Tags::default();
+        tags.failover_priority = self.pick(&[0, 1, 1, 2, 3]);
+        tags.sync_priority = self.pick(&[0, 1, 1, 2, 3]);
+        tags.clonefrom = self.chance(25);
+        tags.replicatefrom = self.chance(20).then(|| Member::at(self.below(members)).name().into());
+        tags
     }
 }
 

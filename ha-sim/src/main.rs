@@ -82,7 +82,7 @@ fn main() -> ExitCode {
 
 fn replay(args: &Args, seed: u64, out: &mut impl Write) -> io::Result<bool> {
     let plan = if args.shrink { args.plan(seed).shrink() } else { args.plan(seed) };
-    let Outcome { tally, failure, timeline } = plan.replay();
+    let Outcome { tally, failure, timeline, .. } = plan.replay();
     let verdict = match &failure {
         Some(failure) => format!("seed {seed}: {failure}"),
         None => format!("seed {seed}: no violation"),

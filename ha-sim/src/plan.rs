@@ -19,6 +19,7 @@ pub(crate) const MOST_STEPS: usize = 120;
 
 /// Everything that decides a run. Running it twice gives the same result.
 #[derive(Clone, PartialEq)]
+#[non_exhaustive]
 pub struct Plan {
     /// Decides every delay and every toss of a coin.
     pub seed: u64,
@@ -41,6 +42,7 @@ pub struct Step {
 
 /// What a [`Step`] does.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Deed {
     /// A fault begins.
     Inject {
@@ -67,6 +69,7 @@ impl Deed {
 
 /// Whom a fault strikes, decided when it does.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Target {
     /// These members.
     These(Members),
@@ -82,6 +85,7 @@ pub enum Target {
 
 /// A moment at which a fault is most likely to find a race.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cue {
     /// A member enters the race for the lock.
     Race,
@@ -109,6 +113,7 @@ pub enum Cue {
 
 /// How a [`Plan`] went.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Outcome {
     /// What happened how often.
     pub tally: Tally,

@@ -9,6 +9,7 @@ use crate::{Fault, Member, Operation};
 
 /// What happened in a run. `Display` prints one line for each entry.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Timeline {
     /// The entries, oldest first.
     pub entries: Vec<Entry>,
@@ -16,6 +17,7 @@ pub struct Timeline {
 
 /// One line of a [`Timeline`].
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Entry {
     /// When, from the start of the run.
     pub at: Duration,

@@ -54,6 +54,7 @@ pub enum Violation {
 
 /// A violation and what led to it. `Debug` prints it for people, so a test can simply return it.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Failure {
     /// What went wrong.
     pub violation: Violation,

@@ -19,22 +19,16 @@ pub fn ttl(seconds: u64) -> Ttl {
 
 /// The record that starts a term of a new process.
 pub fn claim(name: &str, seconds: u64) -> LeaseRecord {
-    LeaseRecord {
-        holder: Holder { name: name.into(), nonce: Nonce::random() },
-        token: None,
-        ttl: ttl(seconds),
-        counter: 0,
-        released: false,
-        extra: Default::default(),
-    }
+    LeaseRecord::new(Holder::new(name, Nonce::random()), ttl(seconds))
 }
 
 /// Takes the lock whatever its state, and returns the record for the writes that follow.
 pub async fn seize(lock: &dyn LeaderLock, name: &str, seconds: u64) -> (Grant, LeaseRecord) {
     let (seen, record) = (lock.observe().await.expect("observing"), claim(name, seconds));
     let grant = lock.acquire(seen.version.as_ref(), &record).await.expect("acquiring");
-    let token = Some(grant.token);
-    (grant, LeaseRecord { token, counter: 1, ..record })
+    let mut record = record.with_token(grant.token);
+    record.counter = 1;
+    (grant, record)
 }
 
 /// Campaigns until it is dropped, and reports each term that it wins.

@@ -83,7 +83,7 @@ pub fn record(members: usize) -> [Trace; 2] {
 
 fn member(index: usize) -> Member {
     let name: Arc<str> = index.to_string().into();
-    let holder = Holder { name: name.clone(), nonce: Nonce::random() };
+    let holder = Holder::new(name.clone(), Nonce::random());
     let abilities = Abilities::NONE.synchronous().durable();
     let mut setup = Setup::new(holder, name.clone(), name, abilities, index as u64);
     setup.tags.failover_priority = if index == 1 { 2 } else { 1 };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use dcs_core::{LeaseRecord, RecordName, Renewal, Ttl};
+use dcs_core::{RecordName, Renewal, Ttl};
 use futures_util::StreamExt;
 use testkit::elections::claim;
 use testkit::postgres::Store;
@@ -79,9 +79,13 @@ async fn one_term(watch: &mut Stopwatch, holder: &Client, watcher: &Client) -> R
     let (lock, record) = (&holder.lock, claim("a", Ttl::default().as_secs()));
     let free = lock.observe().await?.version;
     let grant = watch.time("`acquire`", lock.acquire(free.as_ref(), &record)).await?;
-    let next = |counter| LeaseRecord { token: Some(grant.token), counter, ..record.clone() };
+    let next = |counter| {
+        let mut next = record.clone().with_token(grant.token);
+        next.counter = counter;
+        next
+    };
     watch.time("`observe`", lock.observe()).await?;
-    let (first, second, last) = (next(1), next(2), LeaseRecord { released: true, ..next(3) });
+    let (first, second, last) = (next(1), next(2), next(3).into_released());
     let renewal = lock.renew(&grant.version, &first, Renewal::MayBeSilent);
     let version = watch.time("`renew`", renewal).await?;
     let renewal = lock.renew(&version, &second, Renewal::MustWrite);

@@ -70,8 +70,7 @@ async fn on_lease(options: &Options, row: &Recorder) -> Result<()> {
     let namespace = server.namespace(Role::Lease)?;
     let rounds = Rounds { count: options.runs * 2, period: Duration::from_secs(TTL_SECONDS - 1) };
     let ours = |name, throne| {
-        let kubeconfig = Some(namespace.kubeconfig.clone());
-        let config = KubernetesConfig { kubeconfig, ..KubernetesConfig::default() };
+        let config = KubernetesConfig::from_file(&namespace.kubeconfig);
         async move { elect(Kubernetes::connect(config).await?.lock("ours")?, name, throne).await }
     };
     row.record(Side::Ours, &rounds.run(ours).await?);

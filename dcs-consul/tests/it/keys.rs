@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use dcs_consul::{Consul, ConsulConfig};
-use dcs_core::{ClusterStore, LeaderKey, LeaderLock, LeaseRecord, RecordName, StoreError};
+use dcs_core::{ClusterStore, LeaderKey, LeaderLock, RecordName, StoreError};
 use serde_json::json;
 use testkit::consul::Options;
 use testkit::elections::{Contender, claim, seize, ttl};
@@ -53,7 +53,7 @@ async fn a_release_and_a_change_of_ttl_leave_no_session() {
     let lock = client(server.endpoints()).await.lock("demo").unwrap();
     seize(&lock, "a", 600).await;
     let (grant, record) = seize(&lock, "a", 900).await;
-    lock.release(&grant.version, &LeaseRecord { released: true, ..record }).await.unwrap();
+    lock.release(&grant.version, &record.into_released()).await.unwrap();
     has_no_session(&server).await;
 }
 

@@ -9,6 +9,7 @@ use crate::{Ttl, clock};
 
 /// The time from a holder's end until its successor's work starts, in each round, sorted.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Takeover {
     /// The holder vanished without a word.
     pub after_kill: Vec<Duration>,

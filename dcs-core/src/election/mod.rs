@@ -35,6 +35,7 @@ pub struct Election {
 
 /// The holder of a lock, as the store shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Leader {
     /// Its name.
     pub name: Arc<str>,

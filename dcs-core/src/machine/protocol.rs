@@ -24,6 +24,7 @@ pub struct CallId(pub(super) u64);
 
 /// A call that the driver must make. A new request replaces the one before it.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Request {
     /// To be quoted with the reply.
     pub id: CallId,
@@ -78,6 +79,7 @@ pub enum Reply {
 
 /// A term that this process holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Tenure {
     /// The term's fencing token.
     pub token: Token,
@@ -87,6 +89,7 @@ pub struct Tenure {
 
 /// Why a term ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Ending {
     /// No renewal was confirmed in time. The work has until [`Lease::kill_at`] to stop.
     Expired,

@@ -32,6 +32,7 @@ use state::{Key, State};
 
 /// How a holder's renewals show in the store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum RenewalStyle {
     /// Each rewrites the lease record, as on Consul, ZooKeeper and Kubernetes.
     #[default]

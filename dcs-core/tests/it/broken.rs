@@ -58,9 +58,7 @@ impl LeaderLock for Flawed<MemoryStore> {
                 self.0.acquire(self.0.observe().await?.version.as_ref(), record).await
             }
             Flaw::TokenIsAlwaysOne => {
-                self.0
-                    .acquire(expected, &LeaseRecord { token: Some(Token(1)), ..record.clone() })
-                    .await
+                self.0.acquire(expected, &record.clone().with_token(Token(1))).await
             }
             _ => self.0.acquire(expected, record).await,
         }

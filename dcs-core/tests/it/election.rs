@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use dcs_core::memory::{Fault, MemoryStore};
 use dcs_core::{
-    Election, Leader, LeaderLock, LeaseRecord, Nonce, StoreError, Term, Ttl, Watch, clock, drive,
+    Election, LeaderLock, LeaseRecord, Nonce, StoreError, Term, Ttl, Watch, clock, drive,
 };
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::runtime::Handle;
@@ -249,7 +249,7 @@ async fn leaders_follows_each_change_without_campaigning() {
     assert_eq!(next().await, None);
     let mut a = Stubborn::start(election(store.client(), "a", 600));
     let token = Some(a.term().await.token());
-    assert_eq!(next().await, Some(Leader { name: "a".into(), token }));
+    assert_eq!(next().await.map(|it| (it.name, it.token)), Some(("a".into(), token)));
     a.task.abort();
     assert_eq!(next().await, None);
 }

@@ -1,9 +1,7 @@
 //! What we leave in etcd, and what we make of what others leave.
 
 use anyhow::ensure;
-use dcs_core::{
-    ClusterStore, LeaderKey, LeaderLock, LeaseRecord, RecordName, Renewal, StoreError, WriteError,
-};
+use dcs_core::{ClusterStore, LeaderKey, LeaderLock, RecordName, Renewal, StoreError, WriteError};
 use dcs_etcd::EtcdLock;
 use testkit::{PATIENCE, eventually};
 
@@ -129,7 +127,7 @@ async fn lost_races_and_withdrawals_leave_no_lease() {
 
 async fn hold_and_release(lock: &EtcdLock) {
     let (grant, held) = seize(lock, "a", LONG).await;
-    lock.release(&grant.version, &LeaseRecord { released: true, ..held }).await.unwrap();
+    lock.release(&grant.version, &held.into_released()).await.unwrap();
 }
 
 #[tokio::test]

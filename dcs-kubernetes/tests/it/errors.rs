@@ -1,7 +1,7 @@
 //! Each mistake gets an error that names it.
 
 use dcs_core::{ClusterStore, LeaderLock, RecordName, Renewal, StoreError, Ttl, WriteError};
-use dcs_kubernetes::{ClusterConfig, Kubernetes, KubernetesConfig};
+use dcs_kubernetes::{Kubernetes, KubernetesConfig};
 use serde_json::json;
 use testkit::kubernetes::Role;
 use testkit::{Certs, free_addr};
@@ -53,8 +53,8 @@ async fn a_wrong_address_token_context_or_certificate_is_named() {
     let wrong_token = server.kubeconfig(server.addr, &namespace.name, "wrong").unwrap();
     assert_fails!(connect(&wrong_token).await, StoreError::Unauthenticated(_), "Unauthorized");
 
-    let (kubeconfig, context) = (Some(namespace.kubeconfig.clone()), Some("typo".into()));
-    let config = KubernetesConfig { kubeconfig, context, namespace: None };
+    let mut config = KubernetesConfig::from_file(&namespace.kubeconfig);
+    config.context = Some("typo".into());
     assert_fails!(Kubernetes::connect(config).await, StoreError::InvalidSettings(_), "typo");
 
     let other = Certs::new().unwrap();
@@ -95,10 +95,12 @@ async fn names_stay_out_of_urls_and_selectors() {
     }
     for (key, value) in [("a", "b,c"), ("a=b", "c"), ("role", "primary")] {
         let labels = [(key.into(), value.into())].into();
-        let config = ClusterConfig { labels, ..fixture.config("names") };
+        let mut config = fixture.config("names");
+        config.labels = labels;
         assert_fails!(client.cluster(config), StoreError::IllegalName { .. }, "label");
     }
-    let config = ClusterConfig { pod_ip: "127.0.0.1".parse().ok(), ..fixture.config("names") };
+    let mut config = fixture.config("names");
+    config.pod_ip = "127.0.0.1".parse().ok();
     assert_fails!(client.cluster(config), StoreError::InvalidSettings(_), "pod_ip");
 }
 

@@ -67,11 +67,10 @@ impl Fixture {
     }
 
     pub fn config(&self, scope: &str) -> ClusterConfig {
-        ClusterConfig {
-            use_endpoints: self.role == Role::Endpoints,
-            pod_ip: POD_IP.parse().ok(),
-            ..ClusterConfig::new(scope)
-        }
+        let mut config = ClusterConfig::new(scope);
+        config.use_endpoints = self.role == Role::Endpoints;
+        config.pod_ip = POD_IP.parse().ok();
+        config
     }
 
     pub async fn cluster(&self, scope: &str) -> (KubernetesLock, KubernetesCluster) {
@@ -154,8 +153,7 @@ impl Fixture {
 }
 
 pub async fn connect(kubeconfig: &Path) -> Result<Kubernetes, StoreError> {
-    let kubeconfig = Some(kubeconfig.into());
-    Kubernetes::connect(KubernetesConfig { kubeconfig, ..Default::default() }).await
+    Kubernetes::connect(KubernetesConfig::from_file(kubeconfig)).await
 }
 
 pub async fn kube_config(kubeconfig: &Path) -> kube::Config {
@@ -164,11 +162,12 @@ pub async fn kube_config(kubeconfig: &Path) -> kube::Config {
 }
 
 pub fn record(holder: &str, token: Option<Token>, counter: u64) -> LeaseRecord {
-    let holder = Holder { name: holder.into(), nonce: Nonce(1) };
-    let (ttl, extra) = (Ttl::default(), Default::default());
-    LeaseRecord { holder, token, ttl, counter, released: false, extra }
+    let holder = Holder::new(holder, Nonce(1));
+    let mut record = LeaseRecord::new(holder, Ttl::default());
+    (record.token, record.counter) = (token, counter);
+    record
 }
 
 pub fn released(holder: &str, token: Token) -> LeaseRecord {
-    LeaseRecord { released: true, ..record(holder, Some(token), u64::MAX) }
+    record(holder, Some(token), u64::MAX).into_released()
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use dcs_core::{ClusterStore, LeaderKey, LeaderLock, RecordName, Renewal, Ttl, WriteError};
-use dcs_kubernetes::{ClusterConfig, Port};
 use kube::api::Patch;
 use serde_json::{Value, json};
 use testkit::kubernetes::Role;
@@ -36,8 +35,9 @@ async fn subsets_follow_the_leader_in_the_locks_own_write() {
     fixture.add_pod("routed", "routed-1").await;
     let status = Patch::Merge(json!({"status": {"podIP": "192.0.2.7"}}));
     fixture.pods().patch_status("routed-1", &Default::default(), &status).await.unwrap();
-    let ports = vec![Port { name: Some("postgresql".into()), ..Port::default() }];
-    let config = ClusterConfig { pod_ip: None, ports, ..fixture.config("routed") };
+    let mut config = fixture.config("routed");
+    config.pod_ip = None;
+    config.ports[0].name = Some("postgresql".into());
     let (by_pod, _) = fixture.client().await.cluster(config).unwrap();
     let (by_setting, _) = fixture.cluster("routed").await;
 
@@ -100,12 +100,10 @@ async fn our_own_fields_last_until_patroni_rewrites_a_record() {
 async fn role_labels_follow_what_a_member_announces() {
     let fixture = Fixture::start(Role::ConfigMaps).await;
     fixture.add_pod("labels", "labels-0").await;
-    let config = ClusterConfig {
-        leader_label_value: "master".into(),
-        tmp_role_label: Some("next".into()),
-        bootstrap_labels: [("cloning".into(), "yes".into())].into(),
-        ..fixture.config("labels")
-    };
+    let mut config = fixture.config("labels");
+    config.leader_label_value = "master".into();
+    config.tmp_role_label = Some("next".into());
+    config.bootstrap_labels.insert("cloning".into(), "yes".into());
     let (_, store) = fixture.client().await.cluster(config).unwrap();
     let labels = async || {
         let mut labels = fixture.pods().get("labels-0").await.unwrap().metadata.labels.unwrap();

@@ -26,15 +26,13 @@ struct Member {
 impl Member {
     async fn start(name: &'static str, store: &MemoryStore, services: &Services) -> Result<Self> {
         // Asynchronous, so that lag matters; no failsafe, so that losing the store ends a term.
-        let settings = Settings {
-            ttl: Ttl::from_secs(TTL_SECONDS)?,
-            synchronous_mode: SyncMode::Off,
-            failsafe_mode: false,
-            ..Settings::default()
-        };
+        let mut settings = Settings::default();
+        settings.ttl = Ttl::from_secs(TTL_SECONDS)?;
+        settings.synchronous_mode = SyncMode::Off;
+        settings.failsafe_mode = false;
         let api = ApiConfig::new("127.0.0.1:0");
-        let config =
-            AgentConfig { config: settings.into(), ..AgentConfig::new("demo", name, name, api) };
+        let mut config = AgentConfig::new("demo", name, name, api);
+        config.config = settings.into();
         let (store, service) = (store.client(), services.add(name));
         // The service lives in this process, so there is nothing for a guard to stop.
         let agent = Agent::new(

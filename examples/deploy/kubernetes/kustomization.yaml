@@ -11,4 +11,4 @@ images:
   # The image that you built from the Dockerfile and pushed.
   - name: ha-postgres
     newName: registry.example.com/ha-postgres
-    newTag: "0.1.0"
+    newTag: "0.2.0"

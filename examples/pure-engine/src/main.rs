@@ -17,11 +17,13 @@ use ha_engine::{
 use store::Store;
 
 fn main() {
-    let holder = Holder { name: "solo".into(), nonce: Nonce(1) };
+    let holder = Holder::new("solo", Nonce(1));
     // A real driver draws the nonce and the seed at random.
     let mut setup =
         Setup::new(holder, "http://solo/patroni", "log://solo", Abilities::NONE.durable(), 1);
-    setup.config = Settings { failsafe_mode: false, ..Settings::default() }.into();
+    let mut settings = Settings::default();
+    settings.failsafe_mode = false;
+    setup.config = settings.into();
     let mut member = Member {
         engine: Engine::new(Mono::ZERO, setup),
         now: Mono::ZERO,

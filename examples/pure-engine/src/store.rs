@@ -41,11 +41,11 @@ impl Store {
                 let (version, record) = self.lock.clone().unzip();
                 let held = record.as_ref().is_some_and(|record| !record.released);
                 let key = if held { LeaderKey::Written } else { LeaderKey::Absent };
-                return Reply::Observed(Ok(Observation { version, record, key }));
+                return Reply::Observed(Ok(Observation::new(version, record, key)));
             }
             Call::Acquire { mut record, .. } => {
                 let token = *record.token.get_or_insert(Token(self.revision));
-                (record, Reply::Acquired(Ok(Grant { version: version.clone(), token })))
+                (record, Reply::Acquired(Ok(Grant::new(version.clone(), token))))
             }
             Call::Renew { record, .. } => (record, Reply::Renewed(Ok(version.clone()))),
             Call::Release { record, .. } => (record, Reply::Released(Ok(()))),

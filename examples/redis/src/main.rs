@@ -61,13 +61,12 @@ async fn run(args: Args) -> Result<()> {
     let guard = Guard::attach(GuardConfig::new(args.dir.join("guard"), Signal::Kill)).await?;
     let redis = server::Redis::new(guard.clone(), args.listen, args.dir.canonicalize()?)?;
 
-    let settings =
-        Settings { ttl: args.ttl, synchronous_mode: SyncMode::Off, ..Settings::default() };
+    let mut settings = Settings::default();
+    settings.ttl = args.ttl;
+    settings.synchronous_mode = SyncMode::Off;
     let (conn_url, api) = (format!("redis://{}", args.listen), ApiConfig::new(args.api));
-    let config = AgentConfig {
-        config: settings.into(),
-        ..AgentConfig::new(args.scope, args.name, conn_url, api)
-    };
+    let mut config = AgentConfig::new(args.scope, args.name, conn_url, api);
+    config.config = settings.into();
     let (redis, fencing) = (Arc::new(redis), Fencing::Guard(guard));
     let agent = Agent::new(config, store.clone(), store.clone(), redis, fencing).start().await?;
     let outcome = tokio::select! {

@@ -68,18 +68,19 @@ fn report(info: &InfoDict) -> Report {
     let text = |key| info.get::<String>(key).unwrap_or_default();
     if text("role") == "master" {
         let position = info.get("master_repl_offset").map(Position);
-        return Report { position, ..Report::new(Condition::Primary) };
+        let mut report = Report::new(Condition::Primary);
+        report.position = position;
+        return report;
     }
     let master = text("master_host").parse().ok().zip(info.get("master_port"));
     let master = master.map(|(ip, port)| SocketAddr::new(ip, port)).filter(|it| it.port() != 0);
     let condition = if text("loading") == "1" { Condition::Starting } else { Condition::Standby };
-    Report {
-        position: info.get("slave_repl_offset").map(Position),
-        sealed: master.is_none() && condition == Condition::Standby,
-        upstream: master.map(|master| format!("redis://{master}").into()),
-        streaming: text("master_link_status") == "up",
-        ..Report::new(condition)
-    }
+    let mut report = Report::new(condition);
+    report.position = info.get("slave_repl_offset").map(Position);
+    report.sealed = master.is_none() && report.condition == Condition::Standby;
+    report.upstream = master.map(|master| format!("redis://{master}").into());
+    report.streaming = text("master_link_status") == "up";
+    report
 }
 
 #[async_trait]

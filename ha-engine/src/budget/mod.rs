@@ -33,6 +33,7 @@ pub use report::{Report, Rule, Term};
 ///
 /// The default fits exactly, with a `ttl` of 45. Kubernetes allows no zero in a probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Budget {
     /// The lock's `ttl`.
     pub ttl: Ttl,

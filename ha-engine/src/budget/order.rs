@@ -7,6 +7,7 @@ use serde::Serialize;
 
 /// Our own deadlines, in milliseconds after the last counted renewal was sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct FencingOrder {
     /// The agent demotes.
     pub demote_ms: u64,

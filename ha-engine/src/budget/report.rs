@@ -8,6 +8,7 @@ use super::{Budget, FencingOrder};
 
 /// One summand of a [`Rule`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Term {
     /// Its name in the rule.
     pub name: &'static str,
@@ -17,6 +18,7 @@ pub struct Term {
 
 /// A sum that the `ttl` must cover.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Rule {
     /// What is added up.
     pub terms: Vec<Term>,
@@ -35,6 +37,7 @@ impl Rule {
 
 /// The verdict on a [`Budget`], with its evidence. `Display` gives it as text for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Report {
     /// Whether all three rules hold.
     pub fits: bool,

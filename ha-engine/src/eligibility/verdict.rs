@@ -20,6 +20,7 @@ pub enum Verdict {
 
 /// Why a member may be promoted.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Grounds {
     /// It was the last primary, or holds all of that one's sealed log.
     WholeLog,
@@ -68,6 +69,7 @@ impl Grounds {
 
 /// Why a member may not be promoted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Reason {
     /// It did not answer.
     #[error("it cannot be reached")]

@@ -14,6 +14,7 @@ use crate::{Fields, Name};
 /// failover, which accepts the loss of whatever the candidate lacks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct FailoverRequest {
     /// The leader that is to hand over.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "name")]

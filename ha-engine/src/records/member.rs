@@ -10,6 +10,7 @@ use crate::{DataId, Fields, Fork, Position, Tags, Timeline};
 /// A member's entry in the store. As JSON it is what Patroni's members write, and a few more fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Member {
     /// Its service's address, without credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,6 +78,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// What a member's service is doing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum MemberState {
     /// Serving clients.
     Running,
@@ -112,6 +114,7 @@ pub enum MemberState {
 /// What a member's service is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum MemberRole {
     /// It accepts writes, or is being restarted to.
     #[serde(alias = "master")]
@@ -133,6 +136,7 @@ pub enum MemberRole {
 /// How a standby gets its log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum ReplicationState {
     /// From another member, as it is written.
     Streaming,

@@ -42,6 +42,7 @@ pub fn value_of<T>(record: &Option<Stored<T>>) -> Option<&T> {
 
 /// Everything that the store holds for a cluster, besides the lock.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Cluster {
     /// The identity of its data. Empty while another program is creating it.
     pub initialize: Option<Stored<String>>,
@@ -63,6 +64,7 @@ pub struct Cluster {
 
 /// A new value for one record.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum RecordValue {
     /// For `initialize`.
     Initialize(Arc<String>),

@@ -11,6 +11,7 @@ use crate::{DataId, Fields, Fork, Landmark, Name, Position, Timeline};
 /// The `status` record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct StatusRecord {
     /// The leader's last published position.
     #[serde(rename = "optime", skip_serializing_if = "Option::is_none")]
@@ -38,11 +39,18 @@ pub struct Floor {
 /// One row of the `history` record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<Value>", into = "Vec<Value>")]
+#[non_exhaustive]
 pub struct HistoryRow {
     /// Which timeline ended, and where.
     pub fork: Fork,
     /// For people: the reason, the time and the new leader, as far as known.
     pub notes: Vec<Value>,
+}
+
+impl From<Fork> for HistoryRow {
+    fn from(fork: Fork) -> Self {
+        Self { fork, notes: Vec::new() }
+    }
 }
 
 impl TryFrom<Vec<Value>> for HistoryRow {

@@ -14,6 +14,7 @@ use crate::{DataId, Fields, Fork, Name, Timeline};
 /// from more than `quorum` of the `voters`. Without one, replication is asynchronous.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct SyncRecord {
     /// The primary that the record describes.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,6 +48,7 @@ impl SyncRecord {
 
 /// Written before each promotion. It shuts out the late writes of earlier leaders.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Claim {
     /// Who was promoted, or was about to be.
     pub member: Name,

@@ -28,16 +28,18 @@ pub struct Alone {
 
 impl Alone {
     pub fn new(mode: SyncMode, report: Report) -> Self {
-        let holder = Holder { name: "a".into(), nonce: Nonce(1) };
+        let holder = Holder::new("a", Nonce(1));
         let mut setup =
             Setup::new(holder, "http://a", "a", Abilities::NONE.synchronous().durable(), 1);
-        setup.config = Settings { synchronous_mode: mode, ..Settings::default() }.into();
+        let mut settings = Settings::default();
+        settings.synchronous_mode = mode;
+        setup.config = settings.into();
         setup.may_bootstrap = false;
         Self {
             engine: Engine::new(Mono::ZERO, setup),
             now: Mono::ZERO,
             revision: 0,
-            lock: Observation { version: None, record: None, key: LeaderKey::Absent },
+            lock: Observation::new(None, None, LeaderKey::Absent),
             cluster: Cluster::default(),
             report,
             actions: Vec::new(),
@@ -50,10 +52,11 @@ impl Alone {
         Version::new(self.revision)
     }
 
-    fn claimed_by(&mut self, member: &str, token: u64, record: SyncRecord) {
+    fn claimed_by(&mut self, member: &str, token: u64, mut record: SyncRecord) {
         let (member, timeline) = (member.into(), self.report.timeline);
         let claim = Some(Arc::new(Claim::new(member, Token(token), timeline)));
-        self.store(RecordValue::Sync(Arc::new(SyncRecord { claim, ..record })));
+        record.claim = claim;
+        self.store(RecordValue::Sync(Arc::new(record)));
     }
 
     fn write_lock(&mut self, record: LeaseRecord) -> Grant {
@@ -61,9 +64,9 @@ impl Alone {
         let (version, token) =
             (Version::new(self.revision), record.token.unwrap_or(Token(self.revision)));
         let key = if record.released { LeaderKey::Absent } else { LeaderKey::Written };
-        let record = Some(LeaseRecord { token: Some(token), ..record });
-        self.lock = Observation { version: Some(version.clone()), record, key };
-        Grant { version, token }
+        let record = Some(record.with_token(token));
+        self.lock = Observation::new(Some(version.clone()), record, key);
+        Grant::new(version, token)
     }
 
     fn perform(&mut self, effect: Effect) -> Option<Input> {
@@ -123,7 +126,11 @@ impl Alone {
 
 pub fn running(condition: Condition, timeline: Timeline) -> Report {
     let sealed = condition == Condition::Standby;
-    Report { timeline, position: Some(Position(100)), sealed, ..Report::new(condition) }
+    let mut report = Report::new(condition);
+    report.timeline = timeline;
+    report.position = Some(Position(100));
+    report.sealed = sealed;
+    report
 }
 
 #[test]
@@ -149,13 +156,13 @@ fn without_timelines_a_primary_found_running_leads_only_under_its_own_claim() {
 fn a_malformed_config_does_not_turn_synchronous_replication_off() {
     let sync = SyncRule { standbys: ["b".into()].into(), acks: 1 };
     let voters = sync.standbys.clone();
-    let report = Report { sync, ..running(Condition::Primary, Timeline(1)) };
+    let mut report = running(Condition::Primary, Timeline(1));
+    report.sync = sync;
     let mut member = Alone::new(SyncMode::Off, report);
-    member.claimed_by(
-        "a",
-        1,
-        SyncRecord { leader: Some("a".into()), voters, ..Default::default() },
-    );
+    let mut record = SyncRecord::default();
+    record.leader = Some("a".into());
+    record.voters = voters;
+    member.claimed_by("a", 1, record);
     let fault = StoreError::Malformed { key: "config".into(), cause: "a typo".into() };
     member.cluster.config = Some(Stored { value: Err(fault), version: Version::new(0_u64) });
     member.run(Input::Tick);
@@ -166,7 +173,8 @@ fn a_malformed_config_does_not_turn_synchronous_replication_off() {
 
 #[test]
 fn a_foreign_primary_that_will_not_stop_for_a_reinitialization_is_tried_again() {
-    let report = Report { identity: Some("1".into()), ..running(Condition::Primary, Timeline(1)) };
+    let mut report = running(Condition::Primary, Timeline(1));
+    report.identity = Some("1".into());
     let mut member = Alone::new(SyncMode::Off, report);
     member.store(RecordValue::Initialize(Arc::new("2".into())));
     let leader = r#"{"conn_url":"b","role":"primary","state":"running"}"#;

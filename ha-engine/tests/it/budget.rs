@@ -5,7 +5,9 @@ use ha_engine::budget::{Budget, FencingOrder};
 use serde_json::json;
 
 fn with_ttl(seconds: u64) -> Budget {
-    Budget { ttl: Ttl::from_secs(seconds).unwrap(), ..Budget::default() }
+    let mut budget = Budget::default();
+    budget.ttl = Ttl::from_secs(seconds).unwrap();
+    budget
 }
 
 #[test]
@@ -18,8 +20,9 @@ fn our_order_holds_at_every_ttl() {
 #[test]
 fn a_wrong_order_or_no_room_for_drift_is_caught() {
     let order = FencingOrder::of(Ttl::default());
-    assert!(FencingOrder { demote_ms: order.guard_stop_ms, ..order }.check().is_err());
-    assert!(FencingOrder { backstop_ms: 9_600, ..order }.check().is_err());
+    let (mut late_demotion, mut late_backstop) = (order, order);
+    (late_demotion.demote_ms, late_backstop.backstop_ms) = (order.guard_stop_ms, 9_600);
+    assert!(late_demotion.check().is_err() && late_backstop.check().is_err());
 }
 
 #[test]
@@ -59,20 +62,27 @@ fn ttl_30_is_15_s_short() {
 
 #[test]
 fn the_pods_grace_period_breaks_ttl_45() {
-    let report = Budget { grace: 60.try_into().unwrap(), ..with_ttl(45) }.report();
+    let mut budget = with_ttl(45);
+    budget.grace = 60.try_into().unwrap();
+    let report = budget.report();
     assert_eq!((report.fits, report.kubelet.short_by, report.least_ttl), (false, 57, 102));
 }
 
 #[test]
 fn patronis_rule_can_be_the_stricter() {
-    let report = Budget { retry_timeout: 40, ..with_ttl(80) }.report();
+    let mut budget = with_ttl(80);
+    budget.retry_timeout = 40;
+    let report = budget.report();
     assert_eq!((report.fits, report.kubelet.fits(), report.least_ttl), (false, true, 90));
 }
 
 #[test]
 fn the_largest_settings_do_not_overflow() {
     let (failure_threshold, period) = (NonZeroU16::MAX, NonZeroU16::MAX);
-    let budget = Budget { retry_timeout: u32::MAX, failure_threshold, period, ..with_ttl(2) };
+    let mut budget = with_ttl(2);
+    budget.retry_timeout = u32::MAX;
+    budget.failure_threshold = failure_threshold;
+    budget.period = period;
     assert_eq!(budget.report().least_ttl, 10 + 2 * u64::from(u32::MAX));
 }
 

@@ -19,21 +19,18 @@ struct Election {
 
 impl Election {
     fn new(mode: SyncMode, voters: &[&str], quorum: usize) -> Self {
-        let settings = Settings {
-            synchronous_mode: mode,
-            maximum_lag_on_failover: 100,
-            ..Settings::default()
-        };
+        let mut settings = Settings::default();
+        settings.synchronous_mode = mode;
+        settings.maximum_lag_on_failover = 100;
         let answers = voters.iter().chain(&["a"]).map(|name| (Name::from(*name), None)).collect();
-        let sync = SyncRecord {
-            leader: (mode != SyncMode::Off).then(|| "a".into()),
-            voters: voters.iter().map(|name| Name::from(*name)).collect(),
-            quorum,
-            claim: Some(Arc::new(Claim::new("a".into(), Token(1), Timeline(2)))),
-            ..SyncRecord::default()
-        };
-        let status = StatusRecord { position: Some(Position(10_000)), ..StatusRecord::default() };
-        let row = HistoryRow { fork: Fork { ended: Timeline(1), at: Position(5) }, notes: vec![] };
+        let mut sync = SyncRecord::default();
+        sync.leader = (mode != SyncMode::Off).then(|| "a".into());
+        sync.voters = voters.iter().map(|name| Name::from(*name)).collect();
+        sync.quorum = quorum;
+        sync.claim = Some(Arc::new(Claim::new("a".into(), Token(1), Timeline(2))));
+        let mut status = StatusRecord::default();
+        status.position = Some(Position(10_000));
+        let row = HistoryRow::from(Fork { ended: Timeline(1), at: Position(5) });
         Self { settings, cluster: Cluster::default(), request: None, answers }
             .with(RecordValue::Sync(Arc::new(sync)))
             .with(RecordValue::Status(Arc::new(status)))
@@ -52,7 +49,10 @@ impl Election {
 
     fn requested(mut self, leader: Option<&str>, candidate: &str) -> Self {
         let (leader, candidate) = (leader.map(Name::from), Some(candidate.into()));
-        self.request = Some(FailoverRequest { leader, candidate, ..FailoverRequest::default() });
+        let mut request = FailoverRequest::default();
+        request.leader = leader;
+        request.candidate = candidate;
+        self.request = Some(request);
         self
     }
 
@@ -81,15 +81,21 @@ fn at(position: u64) -> Standing {
     Standing::standby(log(position))
 }
 
+fn with_priority(failover_priority: u32, position: u64) -> Standing {
+    let mut standing = at(position);
+    standing.failover_priority = failover_priority;
+    standing
+}
+
 #[test]
 fn asynchronously_lag_and_timeline_bar_and_then_position_beats_priority() {
     Election::new(SyncMode::Off, &[], 0)
         .answer("lagging", at(9_899))
         .answer("old", Standing::standby(LogEnd { timeline: Timeline(1), ..log(20_000) }))
-        .answer("tagged", Standing { failover_priority: 0, ..at(10_000) })
-        .answer("favoured", Standing { failover_priority: 9, ..at(9_900) })
+        .answer("tagged", with_priority(0, 10_000))
+        .answer("favoured", with_priority(9, 9_900))
         .answer("level", at(9_950))
-        .answer("best", Standing { failover_priority: 2, ..at(9_950) })
+        .answer("best", with_priority(2, 9_950))
         .refuses("lagging", Reason::Lagging { lag: 101, limit: 100 })
         .refuses("old", Reason::OldTimeline { own: Timeline(1), cluster: Timeline(2) })
         .refuses("tagged", Reason::NoFailover)
@@ -158,7 +164,7 @@ fn only_the_stored_settings_set_the_sync_record_aside() {
 fn a_claim_that_the_history_has_passed_does_not_name_the_last_primary() {
     let election = Election::new(SyncMode::Off, &[], 0).answer("a", at(500));
     election.admits("a", Grounds::WholeLog);
-    let row = HistoryRow { fork: Fork { ended: Timeline(2), at: Position(500) }, notes: vec![] };
+    let row = HistoryRow::from(Fork { ended: Timeline(2), at: Position(500) });
     election
         .with(RecordValue::History(Arc::new(vec![row])))
         .refuses("a", Reason::OldTimeline { own: Timeline(2), cluster: Timeline(3) });
@@ -193,7 +199,7 @@ proptest! {
         let mut election = Election::new(SyncMode::Quorum, &voters, voters.len() - acks);
         for (name, (position, reachable, failover_priority)) in voters.iter().zip(&standbys) {
             if *reachable {
-                election = election.answer(name, Standing { failover_priority: *failover_priority, ..at(*position) });
+                election = election.answer(name, with_priority(*failover_priority, *position));
             }
         }
         let mut positions: Vec<u64> = standbys.iter().map(|(position, ..)| *position).collect();

@@ -10,13 +10,14 @@ use crate::alone::{Alone, running};
 use crate::records::{MEMBER, damaged, damaged_record};
 
 /// Runs a member among these records. If `b` has an entry, it holds the lock.
-fn run(report: Report, records: &[(RecordName, &str)], leader: Option<&str>) -> Alone {
-    let record = |text: &str| Record { value: text.into(), version: Version::new(0) };
-    let mut member = Alone::new(SyncMode::Off, Report { can_rewind: true, ..report });
-    member.cluster = Cluster::decode(&Snapshot {
-        records: records.iter().map(|(name, text)| (*name, record(text))).collect(),
-        members: leader.map(|entry| ("b".into(), entry.into())).into_iter().collect(),
-    });
+fn run(mut report: Report, records: &[(RecordName, &str)], leader: Option<&str>) -> Alone {
+    let record = |text: &str| Record::new(text.into(), Version::new(0));
+    report.can_rewind = true;
+    let mut member = Alone::new(SyncMode::Off, report);
+    member.cluster = Cluster::decode(&Snapshot::new(
+        records.iter().map(|(name, text)| (*name, record(text))).collect(),
+        leader.map(|entry| ("b".into(), entry.into())).into_iter().collect(),
+    ));
     if leader.is_some() {
         member.lock.key = LeaderKey::Foreign { name: "b".into(), ttl: None };
     }
@@ -40,8 +41,9 @@ fn standby() -> Report {
 
 /// A stopped standby whose log goes this far on the timeline that [`MEMBER`] left at 83886648.
 fn stopped_at(position: u64) -> Report {
-    let stopped = running(Condition::Stopped { was_primary: false }, Timeline(1));
-    Report { position: Some(Position(position)), ..stopped }
+    let mut report = running(Condition::Stopped { was_primary: false }, Timeline(1));
+    report.position = Some(Position(position));
+    report
 }
 
 #[test]

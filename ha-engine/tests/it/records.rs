@@ -35,9 +35,9 @@ pub const MEMBER: &str = r#"{"conn_url":"postgres://192.0.2.2:5432/postgres","st
     "forks":[{"ended":1,"at":83886648}]}"#;
 
 pub fn cluster(name: RecordName, text: &str) -> Cluster {
-    let record = Record { value: text.into(), version: Version::new(1) };
+    let record = Record::new(text.into(), Version::new(1));
     let members = [("pg-1".into(), text.into())].into();
-    Cluster::decode(&Snapshot { records: [(name, record)].into(), members })
+    Cluster::decode(&Snapshot::new([(name, record)].into(), members))
 }
 
 fn rewritten(name: RecordName, text: &str) -> Value {

@@ -59,20 +59,19 @@ fn an_unusable_value_is_refused_by_key_and_never_replaced() {
 
 #[test]
 fn settings_survive_their_document() {
-    let all_changed = Settings {
-        ttl: "3".parse().unwrap(),
-        maximum_lag_on_failover: 0,
-        check_timeline: false,
-        failsafe_mode: false,
-        pause: true,
-        synchronous_mode: SyncMode::On,
-        synchronous_mode_strict: true,
-        synchronous_node_count: 2,
-        maximum_lag_on_syncnode: Some(5),
-        primary_start_timeout: Duration::ZERO,
-        primary_stop_timeout: Some(Duration::from_secs(4)),
-        max_timelines_history: Some(9),
-    };
+    let mut all_changed = Settings::default();
+    all_changed.ttl = "3".parse().unwrap();
+    all_changed.maximum_lag_on_failover = 0;
+    all_changed.check_timeline = false;
+    all_changed.failsafe_mode = false;
+    all_changed.pause = true;
+    all_changed.synchronous_mode = SyncMode::On;
+    all_changed.synchronous_mode_strict = true;
+    all_changed.synchronous_node_count = 2;
+    all_changed.maximum_lag_on_syncnode = Some(5);
+    all_changed.primary_start_timeout = Duration::ZERO;
+    all_changed.primary_stop_timeout = Some(Duration::from_secs(4));
+    all_changed.max_timelines_history = Some(9);
     for original in [Settings::default(), all_changed] {
         let stored = Config::from(original.clone()).document().clone();
         assert_eq!(*Config::from_document(stored).unwrap().settings(), original);

@@ -54,18 +54,17 @@ pub struct FencingBudget {
 
 impl FencingBudget {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let budget = Budget {
-            ttl: self.ttl.unwrap_or(Budget::default().ttl),
-            loop_wait: self.loop_wait,
-            retry_timeout: self.retry_timeout,
-            failure_threshold: self.failure_threshold,
-            period: self.period,
-            timeout: self.timeout,
-            grace: self.grace,
-            margin: self.margin,
-            startup_failure_threshold: self.startup_failure_threshold,
-            startup_period: self.startup_period,
-        };
+        let mut budget = Budget::default();
+        budget.ttl = self.ttl.unwrap_or(budget.ttl);
+        budget.loop_wait = self.loop_wait;
+        budget.retry_timeout = self.retry_timeout;
+        budget.failure_threshold = self.failure_threshold;
+        budget.period = self.period;
+        budget.timeout = self.timeout;
+        budget.grace = self.grace;
+        budget.margin = self.margin;
+        budget.startup_failure_threshold = self.startup_failure_threshold;
+        budget.startup_period = self.startup_period;
         let report = budget.report();
         let text = if self.probes { budget.probes_yaml(self.port) } else { report.to_string() };
         self.output.print(&report, text)?;

@@ -32,8 +32,10 @@ impl Switchover {
     pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
         let leader = self.leader.clone().or(cluster.leader.clone());
         ensure!(self.cancel || leader.is_some(), "there is no leader to hand over; see `explain`");
-        let (candidate, scheduled_at) = (self.candidate.clone(), self.scheduled.clone());
-        let to = Handover { leader, candidate, scheduled_at, old_primary_is_down: false };
+        let mut to = Handover::default();
+        to.leader = leader;
+        to.candidate = self.candidate.clone();
+        to.scheduled_at = self.scheduled.clone();
         let request = async |url: &str| match self.cancel {
             true => cluster.client.cancel_switchover(url).await,
             false => cluster.client.switchover(url, &to).await,
@@ -81,8 +83,9 @@ impl Failover {
             confirm(format_args!("Fail over to {name}?"))?;
         }
 
-        let to =
-            Handover { candidate: Some(name.into()), old_primary_is_down, ..Handover::default() };
+        let mut to = Handover::default();
+        to.candidate = Some(name.into());
+        to.old_primary_is_down = old_primary_is_down;
         let request = async |url: &str| cluster.client.failover(url, &to).await;
         let said = cluster.ask(Some(name), ClientError::is_unreachable, request).await?;
         self.common

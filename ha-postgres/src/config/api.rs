@@ -71,8 +71,10 @@ pub(super) fn read(document: &Document) -> Result<ApiConfig, Invalid> {
     };
     let tls = certificate(server.certfile, server.keyfile, "restapi.keyfile")?;
     let tls = tls.map(|(cert_file, key_file)| {
-        let ca_file = server.cafile.clone();
-        ServerTls { cert_file, key_file, ca_file, verify_client }
+        let mut tls = ServerTls::new(cert_file, key_file);
+        tls.ca_file = server.cafile.clone();
+        tls.verify_client = verify_client;
+        tls
     });
     if tls.is_none() && verify_client != VerifyClient::None {
         return Err(Invalid::new("restapi.verify_client", "it needs TLS; set certfile"));
@@ -81,20 +83,18 @@ pub(super) fn read(document: &Document) -> Result<ApiConfig, Invalid> {
     if tls.is_some() {
         extra_headers.extend(server.https_extra_headers);
     }
-    let client = ClientConfig {
-        auth: ctl.credentials("ctl")?,
-        ca_file: ctl.cacert.or(server.cafile),
-        cert_files: certificate(ctl.certfile, ctl.keyfile, "ctl.keyfile")?,
-        insecure: ctl.insecure,
-    };
-    Ok(ApiConfig {
-        listen: server.listen,
-        connect_address: server.connect_address,
-        tls,
-        auth,
-        allowlist: server.allowlist,
-        allowlist_include_members: server.allowlist_include_members,
-        extra_headers: extra_headers.into_iter().collect(),
-        client,
-    })
+    let mut client = ClientConfig::default();
+    client.auth = ctl.credentials("ctl")?;
+    client.ca_file = ctl.cacert.or(server.cafile);
+    client.cert_files = certificate(ctl.certfile, ctl.keyfile, "ctl.keyfile")?;
+    client.insecure = ctl.insecure;
+    let mut config = ApiConfig::new(server.listen);
+    config.connect_address = server.connect_address;
+    config.tls = tls;
+    config.auth = auth;
+    config.allowlist = server.allowlist;
+    config.allowlist_include_members = server.allowlist_include_members;
+    config.extra_headers = extra_headers.into_iter().collect();
+    config.client = client;
+    Ok(config)
 }

@@ -107,13 +107,11 @@ async fn start(
     guard: &Guard,
 ) -> anyhow::Result<Handle> {
     let (url, api) = (config.postgres.conn_url(), config.api.clone());
-    let identity = AgentConfig {
-        tags: config.tags.clone(),
-        config: config.first_settings.clone(),
-        may_bootstrap: config.postgres.can_bootstrap(),
-        patroni_version: Some(PATRONI_VERSION.into()),
-        ..AgentConfig::new(&config.scope, &config.name, url, api)
-    };
+    let mut identity = AgentConfig::new(&config.scope, &config.name, url, api);
+    identity.tags = config.tags.clone();
+    identity.config = config.first_settings.clone();
+    identity.may_bootstrap = config.postgres.can_bootstrap();
+    identity.patroni_version = Some(PATRONI_VERSION.into());
     let (resource, fencing) = (Arc::new(postgres.clone()), Fencing::Guard(guard.clone()));
     let agent = Agent::new(identity, store.clone(), store, resource, fencing)
         .watchdog(Watchdog::new(config.watchdog.clone()))

@@ -12,7 +12,8 @@ impl Server {
         let look = run.as_ref().and_then(|run| run.state().seen.clone());
         let facts = run.as_ref().and_then(|run| run.facts.get());
         let standby = look.as_ref().and_then(|look| look.standby());
-        let mut details = Details { kind: "postgres", ..Details::default() };
+        let mut details = Details::default();
+        details.kind = "postgres";
         if let Some(facts) = facts {
             details.version =
                 Some(format!("{}.{}", facts.version / 10_000, facts.version % 10_000));
@@ -58,7 +59,7 @@ impl Server {
                 seconds(standby.and_then(|standby| standby.replayed_at)),
             ),
         ];
-        details.gauges = gauges.map(|(name, help, value)| Gauge { name, help, value }).into();
+        details.gauges = gauges.map(|(name, help, value)| Gauge::new(name, help, value)).into();
         details
     }
 }

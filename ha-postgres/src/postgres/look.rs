@@ -144,11 +144,11 @@ impl Server {
         };
         let announced = self.peers().into_iter();
         let announced = announced
-            .filter_map(|(name, member)| Some(Source { name, conn_url: member.conn_url.clone()? }));
+            .filter_map(|(name, member)| Some(Source::new(name, member.conn_url.clone()?)));
         let is_it = |source: &Source| {
             Address::from_url(&source.conn_url).is_ok_and(|its| its.is_same_server(&address))
         };
         let known = planned.into_iter().chain(announced).find(is_it);
-        Some(known.unwrap_or_else(|| Source { name: "".into(), conn_url: address.url().into() }))
+        Some(known.unwrap_or_else(|| Source::new("", address.url())))
     }
 }

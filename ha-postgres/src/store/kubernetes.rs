@@ -43,28 +43,28 @@ struct Settings {
 }
 
 pub(super) fn read(document: &Document, scope: &str) -> Result<Arc<dyn Backend>, Invalid> {
-    let (keys, usual): (Keys, _) = (document.section("kubernetes")?, ClusterConfig::new(scope));
+    let keys: Keys = document.section("kubernetes")?;
     let pod_ip = keys.pod_ip.map(|ip| ip.trim().parse()).transpose();
-    let port = |PortKeys { name, port, protocol }| {
-        let port = port.unwrap_or(Port::default().port);
-        Port { name, port, protocol }
+    let port = |keys: PortKeys| {
+        let mut port = Port::default();
+        (port.name, port.protocol) = (keys.name, keys.protocol);
+        port.port = keys.port.unwrap_or(port.port);
+        port
     };
-    let cluster = ClusterConfig {
-        scope: usual.scope,
-        labels: keys.labels,
-        scope_label: keys.scope_label.unwrap_or(usual.scope_label),
-        role_label: keys.role_label.unwrap_or(usual.role_label),
-        leader_label_value: keys.leader_label_value.unwrap_or(usual.leader_label_value),
-        follower_label_value: keys.follower_label_value.unwrap_or(usual.follower_label_value),
-        standby_leader_label_value: keys
-            .standby_leader_label_value
-            .unwrap_or(usual.standby_leader_label_value),
-        tmp_role_label: keys.tmp_role_label,
-        bootstrap_labels: keys.bootstrap_labels,
-        use_endpoints: keys.use_endpoints,
-        pod_ip: pod_ip.map_err(|cause| Invalid::new("kubernetes.pod_ip", cause))?,
-        ports: keys.ports.map_or(usual.ports, |ports| ports.into_iter().map(port).collect()),
-    };
+    let mut cluster = ClusterConfig::new(scope);
+    cluster.labels = keys.labels;
+    cluster.scope_label = keys.scope_label.unwrap_or(cluster.scope_label);
+    cluster.role_label = keys.role_label.unwrap_or(cluster.role_label);
+    cluster.leader_label_value = keys.leader_label_value.unwrap_or(cluster.leader_label_value);
+    cluster.follower_label_value =
+        keys.follower_label_value.unwrap_or(cluster.follower_label_value);
+    cluster.standby_leader_label_value =
+        keys.standby_leader_label_value.unwrap_or(cluster.standby_leader_label_value);
+    cluster.tmp_role_label = keys.tmp_role_label;
+    cluster.bootstrap_labels = keys.bootstrap_labels;
+    cluster.use_endpoints = keys.use_endpoints;
+    cluster.pod_ip = pod_ip.map_err(|cause| Invalid::new("kubernetes.pod_ip", cause))?;
+    cluster.ports = keys.ports.map_or(cluster.ports, |ports| ports.into_iter().map(port).collect());
     // Not the pod's own namespace: Patroni's members would look for the lock elsewhere.
     let namespace = keys.namespace.unwrap_or("default".into());
     Ok(Arc::new(Settings { namespace, context: keys.context, cluster }))
@@ -78,7 +78,8 @@ impl Backend for Settings {
 
     async fn connect(&self, _path: &str) -> Result<Store, StoreError> {
         let (namespace, context) = (Some(self.namespace.clone()), self.context.clone());
-        let config = KubernetesConfig { kubeconfig: None, context, namespace };
+        let mut config = KubernetesConfig::default();
+        (config.context, config.namespace) = (context, namespace);
         let (lock, cluster) = Kubernetes::connect(config).await?.cluster(self.cluster.clone())?;
         Ok(Store { lock: Arc::new(lock), cluster: Arc::new(cluster) })
     }

@@ -36,8 +36,7 @@ async fn every_backend_takes_a_lock_over_tls() -> Result<()> {
     // Last, because kube is the one that panics if the others have left the choice open.
     let apiserver = kubernetes::ApiServer::start()?;
     let namespace = apiserver.namespace(kubernetes::Role::Lease)?;
-    let config =
-        KubernetesConfig { kubeconfig: Some(namespace.kubeconfig.clone()), ..Default::default() };
+    let config = KubernetesConfig::from_file(&namespace.kubeconfig);
     seize(&Kubernetes::connect(config).await?.lock("demo")?, "a", 60).await;
     Ok(())
 }

@@ -36,6 +36,7 @@ pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Who a member is.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct AgentConfig {
     /// The cluster's name. Members of different scopes disregard each other.
     pub scope: String,
@@ -78,6 +79,7 @@ impl AgentConfig {
 
 /// What stops the service when the agent cannot.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Fencing {
     /// The guard, which must be the one that the [`Resource`] starts its service through.
     Guard(Guard),
@@ -167,7 +169,7 @@ impl Agent {
             Fencing::AgentOnly => None,
         };
         let nonce = guard.as_ref().map_or_else(Nonce::random, Guard::nonce);
-        let (holder, seed) = (Holder { name: name.clone(), nonce }, Nonce::random().0);
+        let (holder, seed) = (Holder::new(name.clone(), nonce), Nonce::random().0);
         let mut setup =
             Setup::new(holder, api_url.as_str(), config.conn_url, resource.abilities(), seed);
         (setup.tags, setup.config, setup.may_bootstrap) =

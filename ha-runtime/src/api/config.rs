@@ -14,6 +14,7 @@ use super::Policy;
 /// addresses (or from the allowlist, if there is one), never from a browser, and in `config` only
 /// to top-level scalars.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct ApiConfig {
     /// `host:port` to listen on. `*` is every IPv4 address, and port 0 is any free one.
     pub listen: String,
@@ -35,6 +36,7 @@ pub struct ApiConfig {
 
 /// The server's side of TLS. All files are PEM.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct ServerTls {
     /// The certificate, followed by its chain.
     pub cert_file: PathBuf,
@@ -46,8 +48,17 @@ pub struct ServerTls {
     pub verify_client: VerifyClient,
 }
 
+impl ServerTls {
+    /// Serves with this certificate chain and key, and asks clients for no certificate.
+    pub fn new(cert_file: impl Into<PathBuf>, key_file: impl Into<PathBuf>) -> Self {
+        let (cert_file, key_file) = (cert_file.into(), key_file.into());
+        Self { cert_file, key_file, ca_file: None, verify_client: VerifyClient::None }
+    }
+}
+
 /// Which requests need a client certificate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum VerifyClient {
     /// None.
     #[default]
@@ -60,6 +71,7 @@ pub enum VerifyClient {
 
 /// How to call a member's API.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct ClientConfig {
     /// Sent with changes.
     pub auth: Option<Credentials>,

@@ -21,6 +21,7 @@ const MOST_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The body of `GET /explain`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Explanation {
     /// The cluster's name.
     pub scope: String,
@@ -42,6 +43,7 @@ pub struct Explanation {
 
 /// Whether one member could be promoted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Candidacy {
     /// Its name.
     pub name: String,
@@ -68,6 +70,7 @@ pub struct Candidacy {
 /// The fencing layers behind one member's agent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct FencingLayers {
     /// There is a deadline to act on. A standby and a paused primary have none.
     pub armed: bool,
@@ -92,7 +95,9 @@ pub(super) async fn explain(
     State(api): Shared,
     Query(Supposing { candidate, old_primary_is_down }): Query<Supposing>,
 ) -> Result<Json<Explanation>, Refusal> {
-    let request = FailoverRequest { candidate, old_primary_is_down, ..Default::default() };
+    let mut request = FailoverRequest::default();
+    request.candidate = candidate;
+    request.old_primary_is_down = old_primary_is_down;
     let (shared, snapshot) = (&api.agent.shared, api.agent.snapshot());
     let stored = snapshot.status.cluster.as_ref().and_then(|cluster| value_of(&cluster.failover));
     let acceptance = stored.filter(|request| request.accepted_member().is_some());

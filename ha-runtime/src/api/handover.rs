@@ -22,6 +22,7 @@ use super::routes::{Api, Outcome, Refusal, Shared, parse, records_of, refuse};
 /// The body of `POST /switchover`, `POST /failover` and `POST /accept-data`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Handover {
     /// The present leader. A switchover needs it, and it makes a failover a switchover.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,13 +41,12 @@ pub struct Handover {
 impl Handover {
     fn into_request(self) -> Result<FailoverRequest, Refusal> {
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-        Ok(FailoverRequest {
-            leader: given(self.leader).map(Name::from),
-            candidate: given(self.candidate).map(Name::from),
-            scheduled_at: given(self.scheduled_at).as_deref().map(future_time).transpose()?,
-            old_primary_is_down: self.old_primary_is_down,
-            ..FailoverRequest::default()
-        })
+        let mut request = FailoverRequest::default();
+        request.leader = given(self.leader).map(Name::from);
+        request.candidate = given(self.candidate).map(Name::from);
+        request.scheduled_at = given(self.scheduled_at).as_deref().map(future_time).transpose()?;
+        request.old_primary_is_down = self.old_primary_is_down;
+        Ok(request)
     }
 }
 

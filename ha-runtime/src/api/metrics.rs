@@ -139,7 +139,7 @@ fn state_number(state: &MemberState) -> u8 {
         MemberState::Restarting => 9,
         MemberState::Stopping => 11,
         MemberState::Stopped | MemberState::Rewinding | MemberState::Diverged => 12,
-        MemberState::Unknown | MemberState::Other(_) => 14,
+        _ => 14,
     }
 }
 

@@ -15,6 +15,7 @@ use super::routes::{Refusal, Shared, records_of};
 
 /// The body of `GET /cluster`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ClusterView {
     /// The members, by name.
     pub members: Vec<MemberView>,
@@ -31,6 +32,7 @@ pub struct ClusterView {
 
 /// A switchover that is waiting for its time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ScheduledSwitchover {
     /// When.
     pub at: Timestamp,
@@ -45,6 +47,7 @@ pub struct ScheduledSwitchover {
 /// One member in a [`ClusterView`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct MemberView {
     /// Its name.
     pub name: String,
@@ -78,7 +81,8 @@ impl ClusterView {
     pub fn new(scope: &str, cluster: &Cluster, leader: Option<&str>) -> Self {
         let settings = value_of(&cluster.config).map(|config| config.settings());
         let published = cluster.position();
-        let unreadable = Member { state: MemberState::Unknown, ..Member::default() };
+        let mut unreadable = Member::default();
+        unreadable.state = MemberState::Unknown;
         let members = cluster.members.iter().map(|(name, member)| {
             let listed = value_of(&cluster.sync).is_some_and(|sync| sync.voters.contains(name));
             let role = match settings.map(|settings| settings.synchronous_mode) {

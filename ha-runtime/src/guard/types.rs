@@ -9,6 +9,7 @@ use super::{GuardError, platform};
 
 /// A signal for a service's main process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Signal {
     /// `SIGHUP`.
     Hup,
@@ -51,6 +52,7 @@ impl ProcessId {
 
 /// The service under guard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Service {
     /// Its main process.
     pub process: ProcessId,
@@ -60,6 +62,7 @@ pub struct Service {
 
 /// How a service ended. None of its processes is left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Exit {
     /// The pid that its main process had.
     pub pid: u32,
@@ -85,6 +88,7 @@ impl fmt::Display for Exit {
 
 /// Something that happened without being asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Event {
     /// A deadline passed and the guard began to stop the service. [`Event::Exited`] follows.
     Fenced,
@@ -111,6 +115,7 @@ pub struct Status {
 
 /// The fencing layers that stand behind the agent. The default has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Layers {
     /// The service is stopped even if the agent is frozen or dead.
     pub guard: bool,

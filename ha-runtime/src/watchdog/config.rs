@@ -58,6 +58,7 @@ where
 /// It has no `Default`, so that nothing gains the power to reset its host by omission.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default = "WatchdogConfig::automatic")]
+#[non_exhaustive]
 pub struct WatchdogConfig {
     /// Whether to use the device.
     pub mode: Mode,

@@ -69,7 +69,11 @@ impl StandIn {
 }
 
 fn config(mode: Mode, safety_margin: i64) -> WatchdogConfig {
-    WatchdogConfig { mode, device: "stand-in".into(), safety_margin }
+    let mut config = WatchdogConfig::off();
+    config.mode = mode;
+    config.device = "stand-in".into();
+    config.safety_margin = safety_margin;
+    config
 }
 
 fn ttl(seconds: u64) -> Ttl {
@@ -145,7 +149,9 @@ fn a_path_that_is_no_watchdog_is_unusable_and_left_untouched() {
     let file = dir.path().join("file");
     std::fs::write(&file, "data").unwrap();
     for device in [dir.path().join("missing"), file.clone(), "/dev/null".into()] {
-        let mut watchdog = Watchdog::new(WatchdogConfig { device, ..config(Mode::Required, 5) });
+        let mut config = config(Mode::Required, 5);
+        config.device = device;
+        let mut watchdog = Watchdog::new(config);
         let lease = Lease { renewed_at: clock::now(), ttl: ttl(30) };
         let fed = watchdog.feed(lease, lease.renewed_at);
         assert!(matches!(fed, Err(WatchdogError::Device { .. })), "{fed:?}");

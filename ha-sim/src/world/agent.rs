@@ -40,7 +40,7 @@ impl World {
         }
         let (nonce, inherited_lease) = self.attach_guard(member);
         let host = &self.hosts[member];
-        let holder = Holder { name: host.name.clone(), nonce };
+        let holder = Holder::new(host.name.clone(), nonce);
         let (address, abilities) = (host.address.clone(), self.blueprint.service.abilities);
         let mut setup = Setup::new(holder, address.clone(), address, abilities, self.rng.u64(..));
         (setup.tags, setup.inherited_lease) = (host.tags.clone(), inherited_lease);
@@ -92,7 +92,7 @@ impl World {
         let id = match command {
             Command::Shutdown => SHUTDOWN,
             Command::Restart => RESTART,
-            Command::Reinitialize { .. } => REINITIALIZE,
+            _ => REINITIALIZE,
         };
         self.tell(member, MS, Input::Command(id, command));
     }

@@ -30,12 +30,11 @@ impl World {
         match operation {
             Operation::Switchover { to, after } => {
                 let leader = self.store.holder().filter(|leader| Some(*leader) != to)?;
-                self.request(FailoverRequest {
-                    leader: name(leader),
-                    candidate: to.and_then(name),
-                    scheduled_at: after.map(|after| wall_clock(self.now + nanos(after))),
-                    ..FailoverRequest::default()
-                })
+                let mut request = FailoverRequest::default();
+                request.leader = name(leader);
+                request.candidate = to.and_then(name);
+                request.scheduled_at = after.map(|after| wall_clock(self.now + nanos(after)));
+                self.request(request)
             }
             Operation::Failover(candidate) | Operation::FailoverVouched(candidate) => {
                 let vouched = matches!(operation, Operation::FailoverVouched(_));
@@ -43,11 +42,10 @@ impl World {
                     return None;
                 }
                 self.judge.forced.add(candidate);
-                self.request(FailoverRequest {
-                    candidate: name(candidate),
-                    old_primary_is_down: vouched,
-                    ..FailoverRequest::default()
-                })
+                let mut request = FailoverRequest::default();
+                request.candidate = name(candidate);
+                request.old_primary_is_down = vouched;
+                self.request(request)
             }
             Operation::CancelRequest => {
                 value_of(&self.store.cluster.failover).filter(|request| !request.is_empty())?;

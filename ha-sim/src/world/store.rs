@@ -49,7 +49,7 @@ impl Store {
             kind,
             incarnation,
             revision: 0,
-            lock: Observation { version: None, record: None, key: LeaderKey::Absent },
+            lock: Observation::new(None, None, LeaderKey::Absent),
             kept_alive_at: 0,
             term_changed_at: 0,
             past: VecDeque::new(),
@@ -87,7 +87,7 @@ impl Store {
             _ => LeaderKey::Written,
         };
         let version = self.next_version();
-        let lock = Observation { version: record.is_some().then(|| version.clone()), record, key };
+        let lock = Observation::new(record.is_some().then(|| version.clone()), record, key);
         self.past.truncate(REMEMBERED);
         self.past.push_front((std::mem::replace(&mut self.lock, lock), now));
         self.kept_alive_at = now;
@@ -113,11 +113,8 @@ impl Store {
             Call::Observe => Reply::Observed(Ok(self.observe(now, as_of))),
             Call::Acquire { expected, record } if expected.as_ref() == current => {
                 let token = record.token.unwrap_or(Token(self.revision + 1));
-                let record = LeaseRecord { token: Some(token), ..record };
-                Reply::Acquired(Ok(Grant {
-                    version: self.set_lock(now, Some(record), true),
-                    token,
-                }))
+                let record = record.with_token(token);
+                Reply::Acquired(Ok(Grant::new(self.set_lock(now, Some(record), true), token)))
             }
             Call::Renew { expected, record, renewal }
                 if Some(&expected) == current && self.lock.key != LeaderKey::Absent =>
@@ -144,8 +141,8 @@ impl Store {
         let old = std::mem::replace(self, Self::new(self.kind, incarnation));
         (self.spoiled_config, self.unannounced) = (config, [true; 2]);
         let Some(Self { cluster, revision, lock, announced, .. }) = backup else { return };
-        self.cluster =
-            Cluster { config: old.cluster.config, failover: old.cluster.failover, ..cluster };
+        self.cluster = cluster;
+        (self.cluster.config, self.cluster.failover) = (old.cluster.config, old.cluster.failover);
         (self.revision, self.spoiled_config) = (revision, old.spoiled_config);
         self.announced = announced.map(|entry| entry.map(|(_, ttl)| (now, ttl)));
         self.set_lock(now, lock.record, lock.key != LeaderKey::Absent);

@@ -40,7 +40,10 @@ fn a_failure_shrinks_to_the_steps_that_cause_it() {
         at(90, inject(Target::Primary, Fault::PowerOff)),
     ];
     let blueprint = Blueprint::new(3).with_settings(|s| s.synchronous_mode_strict = true);
-    let found = Counterexample::of(&Plan { seed: 1, blueprint, steps }).unwrap();
+    let mut plan = Plan::from_seed(1);
+    plan.blueprint = blueprint;
+    plan.steps = steps;
+    let found = Counterexample::of(&plan).unwrap();
     assert_eq!(found.plan.steps, [cause]);
     assert!(matches!(found.failure.violation, Violation::UnreplicatedCommit(_)));
 }

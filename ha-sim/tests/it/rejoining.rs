@@ -30,7 +30,8 @@ fn a_returning_primary_is_rewound() -> Script {
 
 #[test]
 fn without_rewind_a_diverged_member_says_so_and_keeps_its_data() -> Script {
-    let service = ServiceKind { can_rewind: false, ..ServiceKind::POSTGRES };
+    let mut service = ServiceKind::POSTGRES;
+    service.can_rewind = false;
     let mut sim = diverged(Blueprint::new(2).with_service(service))?;
     let kept = sim.log_end(A);
     sim.settle()?;

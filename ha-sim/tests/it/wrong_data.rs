@@ -47,7 +47,8 @@ fn a_standby_promoted_by_hand_does_not_win_on_its_timeline() -> Script {
 
 #[test]
 fn the_bar_on_data_written_by_hand_outlives_the_agent_and_yields_to_no_failover() -> Script {
-    let service = ServiceKind { can_rewind: false, ..ServiceKind::POSTGRES };
+    let mut service = ServiceKind::POSTGRES;
+    service.can_rewind = false;
     for mistake in [Fault::PromotedByHand, Fault::StartedWritable] {
         let mut sim = formed(asynchronous(2).with_service(service))?;
         sim.inject(B, mistake);
@@ -269,8 +270,9 @@ fn a_restarted_primary_is_not_offered_while_it_shows_what_no_standby_has() -> Sc
 
 #[test]
 fn diverged_data_is_not_discarded_before_the_leader_has_answered() -> Script {
-    let service =
-        ServiceKind { can_rewind: false, discard: Discard::WhenDiverged, ..ServiceKind::POSTGRES };
+    let mut service = ServiceKind::POSTGRES;
+    service.can_rewind = false;
+    service.discard = Discard::WhenDiverged;
     let mut sim = formed(asynchronous(2).with_service(service))?;
     sim.inject(A, Fault::ReplicationCut);
     sim.run_for(0.05)?;

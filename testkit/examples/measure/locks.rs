@@ -31,14 +31,14 @@ pub async fn connect(store: &Store) -> Result<Client, StoreError> {
             Box::new(move |name| Ok(Arc::new(zookeeper.lock(name)?)))
         }
         &Store::Kubernetes { ref namespace, role, .. } => {
-            let kubeconfig = Some(namespace.kubeconfig.clone());
             let kubernetes =
-                Kubernetes::connect(KubernetesConfig { kubeconfig, ..Default::default() }).await?;
-            let cluster = move |name: &str| ClusterConfig {
-                use_endpoints: role == Role::Endpoints,
+                Kubernetes::connect(KubernetesConfig::from_file(&namespace.kubeconfig)).await?;
+            let cluster = move |name: &str| {
+                let mut config = ClusterConfig::new(name);
+                config.use_endpoints = role == Role::Endpoints;
                 // Endpoints refuse loopback. Nothing dials this address.
-                pod_ip: Some([192, 0, 2, 1].into()),
-                ..ClusterConfig::new(name)
+                config.pod_ip = Some([192, 0, 2, 1].into());
+                config
             };
             Box::new(move |name| match role {
                 Role::Lease => Ok(Arc::new(kubernetes.lock(name)?)),

@@ -50,8 +50,10 @@ impl Member {
 
     /// Promotes its standby, and writes to it.
     pub fn promote_by_hand(&self) -> Result<()> {
-        self.shell("pg_ctl promote")?;
-        // An agent that is watching may have stopped it already.
+        // An agent that is watching may stop it before either has ended.
+        self.shell(
+            "pg_ctl promote --timeout 5 || grep -q 'waiting for server to promote' shell.out",
+        )?;
         let _ = self.sql(STRAY_WRITE);
         Ok(())
     }

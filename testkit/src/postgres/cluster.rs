@@ -77,12 +77,15 @@ impl Cluster {
     /// Waits until there is one primary, which its agent announces, and every other member
     /// streams from it. Returns the primary.
     pub fn wait_healthy(&self) -> Result<usize> {
-        wait_until("a healthy cluster", PATIENCE, || {
-            let primary = self.primary()?;
-            self.members[primary].get("/primary")?.ok()?;
-            self.others(primary).into_iter().try_for_each(|other| self.streams(other, primary))?;
-            Ok(primary)
-        })
+        wait_until("a healthy cluster", PATIENCE, || self.check_healthy())
+    }
+
+    /// The same without waiting.
+    pub fn check_healthy(&self) -> Result<usize> {
+        let primary = self.primary()?;
+        self.members[primary].get("/primary")?.ok()?;
+        self.others(primary).into_iter().try_for_each(|other| self.streams(other, primary))?;
+        Ok(primary)
     }
 
     /// Fails unless `standby` streams on the timeline of `primary`, and its agent calls it healthy.

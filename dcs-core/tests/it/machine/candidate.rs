@@ -113,7 +113,7 @@ fn the_holders_ttl_decides_and_not_the_candidates() {
 
 #[test]
 fn a_namesake_with_another_nonce_is_waited_out() {
-    let namesake = held(Holder { nonce: Nonce(9), ..me() }, 5, 5);
+    let namesake = held(Holder::new(me().name, Nonce(9)), 5, 5);
     assert_eq!(Script::candidate().writes_at(&namesake), Some(ms(10_000)));
 }
 

@@ -17,36 +17,26 @@ pub fn ttl(seconds: u64) -> Ttl {
 }
 
 pub fn me() -> Holder {
-    Holder { name: "me".into(), nonce: Nonce(1) }
+    Holder::new("me", Nonce(1))
 }
 
 pub fn other() -> Holder {
-    Holder { name: "other".into(), nonce: Nonce(2) }
+    Holder::new("other", Nonce(2))
 }
 
 pub fn empty() -> Observation {
-    Observation { version: None, record: None, key: LeaderKey::Absent }
+    Observation::new(None, None, LeaderKey::Absent)
 }
 
 /// A lock with a `ttl` of 10 s, written at `version`.
 pub fn held(holder: Holder, token: u64, version: u64) -> Observation {
-    let record = LeaseRecord {
-        holder,
-        token: Some(Token(token)),
-        ttl: ttl(10),
-        counter: version,
-        released: false,
-        extra: serde_json::Map::new(),
-    };
-    Observation {
-        version: Some(Version::new(version)),
-        record: Some(record),
-        key: LeaderKey::Written,
-    }
+    let mut record = LeaseRecord::new(holder, ttl(10)).with_token(Token(token));
+    record.counter = version;
+    Observation::new(Some(Version::new(version)), Some(record), LeaderKey::Written)
 }
 
 pub fn with_key(seen: &Observation, key: LeaderKey, version: u64) -> Observation {
-    Observation { key, version: Some(Version::new(version)), ..seen.clone() }
+    Observation::new(Some(Version::new(version)), seen.record.clone(), key)
 }
 
 pub fn edited(mut seen: Observation, edit: impl FnOnce(&mut LeaseRecord)) -> Observation {
@@ -143,7 +133,7 @@ impl Script {
 
     pub fn grant(&mut self, request: &Request, token: u64, version: u64) {
         assert!(matches!(request.call, Call::Acquire { .. }), "{request:?}");
-        let grant = Grant { version: Version::new(version), token: Token(token) };
+        let grant = Grant::new(Version::new(version), Token(token));
         self.reply(request, Reply::Acquired(Ok(grant)));
     }
 

@@ -8,10 +8,10 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use dcs_core::Version as RecordVersion;
+use dcs_core::{Holder, Mono, Nonce, Version as RecordVersion};
 use futures_util::FutureExt;
 use ha_engine::records::{Cluster, Member, RecordValue, StatusRecord};
-use ha_engine::{Activity, Condition, Config, Fields, Report, Source, Standing, Status, SyncRule};
+use ha_engine::{Condition, Config, Engine, Fields, Report, Setup, Source, SyncRule};
 use ha_postgres::postgres::{Postgres, PostgresSettings};
 use ha_runtime::guard::{self, Guard, GuardConfig};
 use ha_runtime::{Resource, ResourceError};
@@ -132,10 +132,7 @@ impl Node {
     }
 
     pub fn source(&self) -> Source {
-        Source {
-            name: self.name.as_str().into(),
-            conn_url: format!("postgres://127.0.0.1:{}/postgres", self.port).into(),
-        }
+        Source::new(&*self.name, format!("postgres://127.0.0.1:{}/postgres", self.port))
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -161,32 +158,15 @@ impl Node {
         self.check_config(&config).done()?;
         let members =
             peers.iter().map(|&name| (name.into(), Ok(Arc::new(Member::default())))).collect();
-        let mut cluster = Cluster { members, ..Cluster::default() };
-        let record = StatusRecord { other: Arc::new(published.clone()), ..StatusRecord::default() };
+        let mut cluster = Cluster::default();
+        cluster.members = members;
+        let mut record = StatusRecord::default();
+        record.other = Arc::new(published.clone());
         cluster.set(RecordValue::Status(record.into()), RecordVersion::new(1));
-        let standing = json!({
-            "sealed": false, "leads": false, "writable": false, "promised": false,
-            "failover_priority": 1, "sync_priority": 1,
-        });
-        let status = Status {
-            activity: Activity::Starting,
-            member: Arc::default(),
-            standing: serde_json::from_value::<Standing>(standing)?,
-            report: None,
-            lease: None,
-            offered: false,
-            announces: true,
-            token: None,
-            leader: None,
-            leader_token: None,
-            failsafe_active: false,
-            config: config.into(),
-            cluster: Some(cluster.into()),
-            store_seen_at: None,
-            store_error: None,
-            peers: Default::default(),
-            refused_request: None,
-        };
+        let holder = Holder::new(&*self.name, Nonce(1));
+        let setup = Setup::new(holder, "", "", self.abilities(), 1);
+        let mut status = Engine::new(Mono::ZERO, setup).status();
+        (status.config, status.cluster) = (config.into(), Some(cluster.into()));
         self.notice(&status);
         self.tend(&status).now_or_never().context("tending must not wait")?;
         Ok(())

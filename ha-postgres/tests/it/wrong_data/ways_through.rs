@@ -46,6 +46,8 @@ fn a_point_in_time_restore_takes_one_command() {
     member.sql("CREATE TABLE precious AS SELECT 1").unwrap();
     member.sql("SELECT pg_create_restore_point('before')").unwrap();
     member.sql("DROP TABLE precious").unwrap();
+    let segment = member.sql("SELECT pg_walfile_name(pg_switch_wal())").unwrap();
+    soon("the archive", || Ok(std::fs::metadata(format!("{archive}/{segment}"))?));
     outlast_the_floor(&writers);
     drop(writers);
     stop_all(&mut cluster, primary);
@@ -56,7 +58,7 @@ fn a_point_in_time_restore_takes_one_command() {
     );
     let member = &mut cluster.members[primary];
     let restore = "rm -r data; mv backup data; touch data/recovery.signal";
-    member.shell(&format!("{restore}; pg_ctl start -l restore.log -o \"{recovery}\"")).unwrap();
+    member.shell(&format!("{restore}; pg_ctl start -o \"{recovery}\"")).unwrap();
     wait_for_answer(member, "SELECT pg_is_in_recovery()", "f");
     member.shell("pg_ctl stop").unwrap();
     member.start().unwrap();

@@ -69,7 +69,7 @@ async fn ask(body: String, question: Question) -> Option<Answer> {
         .route("/failsafe", post(async || ([("lsn", "900")], "Accepted")))
         .fallback(async || StatusCode::NOT_IMPLEMENTED);
     tokio::spawn(axum::serve(listener, routes).into_future());
-    let holder = Holder { name: "pg-1".into(), nonce: Nonce(1) };
+    let holder = Holder::new("pg-1", Nonce(1));
     let abilities = Abilities::NONE.synchronous().durable();
     let setup = Setup::new(holder, "http://127.0.0.1:0/patroni", "pg-1", abilities, 1);
     let own = Engine::new(clock::now(), setup).status();

@@ -14,13 +14,19 @@ use super::fixture::{Cluster, assert_says, http, reply};
 
 fn tls(certs: &Certs, verify_client: VerifyClient) -> Option<ServerTls> {
     let (cert_file, key_file) = (certs.server.cert.clone(), certs.server.key.clone());
-    Some(ServerTls { cert_file, key_file, ca_file: Some(certs.ca.clone()), verify_client })
+    let mut tls = ServerTls::new(cert_file, key_file);
+    tls.ca_file = Some(certs.ca.clone());
+    tls.verify_client = verify_client;
+    Some(tls)
 }
 
 fn client(trusting: &Certs, presenting: Option<&Certs>) -> Client {
     let cert_files = presenting.map(|certs| (certs.client.cert.clone(), certs.client.key.clone()));
     let ca_file = Some(trusting.ca.clone());
-    Client::new(&ClientConfig { ca_file, cert_files, ..ClientConfig::default() }).unwrap()
+    let mut config = ClientConfig::default();
+    config.ca_file = ca_file;
+    config.cert_files = cert_files;
+    Client::new(&config).unwrap()
 }
 
 #[tokio::test]
@@ -55,7 +61,9 @@ async fn a_password_guards_changes_unlocks_sections_and_can_be_replaced() {
     assert!(!format!("{:?}", cluster.api).contains("pass: word"));
 
     let auth = Some(Credentials::new("änne", "new"));
-    a.agent.reconfigure_api(ApiConfig { auth, ..cluster.api.clone() }).unwrap();
+    let mut config = cluster.api.clone();
+    config.auth = auth;
+    a.agent.reconfigure_api(config).unwrap();
     assert_eq!(patch("pass: word", json!({"a": 1})).await.0, 401);
     assert_eq!(patch("new", json!({"a": 1})).await.0, 200);
 }
@@ -95,8 +103,9 @@ async fn members_work_together_behind_certificates_and_a_password() {
     let [a, b, c] = cluster.three().await;
     assert!(client(&certs, None).cluster(a.agent.api_url()).await.is_err());
 
-    let to =
-        Handover { leader: Some("a".into()), candidate: Some("b".into()), ..Handover::default() };
+    let mut to = Handover::default();
+    to.leader = Some("a".into());
+    to.candidate = Some("b".into());
     let operator = Client::new(&cluster.api.client_config()).unwrap();
     operator.switchover(a.agent.api_url(), &to).await.unwrap();
     c.follows("b").await;
@@ -106,20 +115,22 @@ async fn members_work_together_behind_certificates_and_a_password() {
 #[test]
 fn settings_that_cannot_work_are_refused_by_name() {
     let (usual, certs) = (|| ApiConfig::new("127.0.0.1:8008"), Certs::new().unwrap());
-    let keyless =
-        tls(&certs, VerifyClient::None).map(|tls| ServerTls { key_file: certs.ca.clone(), ..tls });
+    let [mut bad_range, mut bad_header, mut keyless] = [usual(), usual(), usual()];
+    bad_range.allowlist = vec!["10.0.0.0/33".into()];
+    bad_header.extra_headers = vec![("a".into(), "b\r\nc: d".into())];
+    keyless.tls = Some(ServerTls::new(&certs.server.cert, &certs.ca));
     for (config, words) in [
         (ApiConfig::new("0.0.0.0:8008"), "set connect_address"),
         (ApiConfig::new("localhost"), "must be host:port"),
         (ApiConfig::new("http://localhost:8008"), "must be host:port"),
-        (ApiConfig { allowlist: vec!["10.0.0.0/33".into()], ..usual() }, "10.0.0.0/33"),
-        (ApiConfig { extra_headers: vec![("a".into(), "b\r\nc: d".into())], ..usual() }, "header"),
-        (ApiConfig { tls: keyless, ..usual() }, "ca.crt for TLS: it holds no unencrypted PEM key"),
+        (bad_range, "10.0.0.0/33"),
+        (bad_header, "header"),
+        (keyless, "ca.crt for TLS: it holds no unencrypted PEM key"),
     ] {
         let error = config.check().unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
-    ApiConfig { connect_address: Some("[::1]:8008".into()), ..ApiConfig::new("*:8008") }
-        .check()
-        .unwrap();
+    let mut config = ApiConfig::new("*:8008");
+    config.connect_address = Some("[::1]:8008".into());
+    config.check().unwrap();
 }

@@ -104,8 +104,9 @@ impl Device for StandIn {
 }
 
 fn required(service: &Arc<Service>, present: bool) -> Watchdog {
-    let config =
-        WatchdogConfig { mode: Mode::Required, safety_margin: -1, ..WatchdogConfig::off() };
+    let mut config = WatchdogConfig::off();
+    config.mode = Mode::Required;
+    config.safety_margin = -1;
     Watchdog::with_device(config, StandIn { service: service.clone(), present, running: false })
 }
 

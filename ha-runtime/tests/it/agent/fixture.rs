@@ -38,10 +38,12 @@ pub struct Member {
 impl Cluster {
     pub fn new(synchronous_mode: SyncMode) -> Self {
         let ttl = Ttl::from_secs(4).unwrap();
+        let mut settings = Settings::default();
+        (settings.ttl, settings.synchronous_mode) = (ttl, synchronous_mode);
         Self {
             store: MemoryStore::new(),
             services: Services::default(),
-            settings: Settings { ttl, synchronous_mode, ..Settings::default() },
+            settings,
             api: ApiConfig::new("127.0.0.1:0"),
         }
     }
@@ -61,8 +63,8 @@ impl Cluster {
         fencing: Fencing,
         equip: impl FnOnce(Agent) -> Agent,
     ) -> Member {
-        let usual = AgentConfig::new("test", name, name, self.api.clone());
-        let config = AgentConfig { config: self.settings.clone().into(), ..usual };
+        let mut config = AgentConfig::new("test", name, name, self.api.clone());
+        config.config = self.settings.clone().into();
         let (store, log) = (self.store.client(), NamedTempFile::new().unwrap());
         let agent =
             equip(Agent::new(config, store.clone(), store.clone(), service.clone(), fencing));

@@ -70,7 +70,9 @@ async fn a_diverged_standby_is_no_replica() {
     c.service
         .toy
         .change(|report| (report.position, report.can_rewind) = (Some(Position(99)), false));
-    c.agent.retag(Tags { failover_priority: 0, ..Tags::default() }).await;
+    let mut tags = Tags::default();
+    tags.failover_priority = 0;
+    c.agent.retag(tags).await;
     a.agent.shutdown().await.unwrap();
     b.leads().await;
     c.until("diverge", |status| status.member.state == ha_engine::records::MemberState::Diverged)

@@ -23,8 +23,9 @@ fn in_seconds(seconds: u64) -> String {
 async fn a_switchover_through_any_member_returns_when_the_candidate_takes_writes() {
     let cluster = Cluster::new(SyncMode::Quorum);
     let [a, b, c] = cluster.three().await;
-    let to =
-        Handover { leader: Some("a".into()), candidate: Some("b".into()), ..Handover::default() };
+    let mut to = Handover::default();
+    to.leader = Some("a".into());
+    to.candidate = Some("b".into());
     let said = client().switchover(c.agent.api_url(), &to).await.unwrap();
     assert_eq!(said, "Successfully switched over to \"b\"");
     assert_eq!(cluster.services.writers(), ["b".into()]);
@@ -32,14 +33,17 @@ async fn a_switchover_through_any_member_returns_when_the_candidate_takes_writes
     b.until("record the history", |it| it.cluster.as_ref().unwrap().history.is_some()).await;
     assert_eq!(b.json("/history").await[0][0], 1);
 
-    let refused = client().switchover(c.agent.api_url(), &Handover { candidate: None, ..to }).await;
+    to.candidate = None;
+    let refused = client().switchover(c.agent.api_url(), &to).await;
     assert!(matches!(refused, Err(ClientError::Refused { status: 412, .. })), "{refused:?}");
 }
 
 #[tokio::test]
 async fn a_bad_request_for_a_new_leader_is_refused_with_its_reason() {
     let [a, b, _c] = Cluster::new(SyncMode::Quorum).three().await;
-    b.agent.retag(Tags { failover_priority: 0, ..Tags::default() }).await;
+    let mut tags = Tags::default();
+    tags.failover_priority = 0;
+    b.agent.retag(tags).await;
     for (path, body, code, words) in [
         ("/switchover", json!({}), 400, "must name the present leader"),
         ("/switchover", json!({"leader": "a", "candidat": "c"}), 400, "unknown field"),

@@ -132,13 +132,12 @@ impl Resource for Service {
     }
 
     fn details(&self) -> Details {
-        Details {
-            kind: "toy",
-            version: Some("2.10".into()),
-            fields: [("server_version".to_owned(), json!(210))].into_iter().collect(),
-            gauges: vec![Gauge { name: "toy_wheels", help: "How many it has.", value: 4.0 }],
-            ..Details::default()
-        }
+        let mut details = Details::default();
+        details.kind = "toy";
+        details.version = Some("2.10".into());
+        details.fields = [("server_version".to_owned(), json!(210))].into_iter().collect();
+        details.gauges = vec![Gauge::new("toy_wheels", "How many it has.", 4.0)];
+        details
     }
 
     fn notice(&self, _: &Status) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dcs_core::clock;
-use ha_runtime::guard::{Event, GuardError, Layers, ProcessId, Refusal};
+use ha_runtime::guard::{Event, GuardError, ProcessId, Refusal};
 use testkit::Signal;
 
 use super::fixture::{Member, distant_lease, lease_fencing_in, next, send};
@@ -15,7 +15,7 @@ async fn a_frozen_adopted_service_is_fenced_and_its_twin_next_door_is_not() {
     let guard = member.attach().await;
     let service = guard.adopt(stranger.id()).await.unwrap();
     assert_eq!(guard.adopt(stranger.id()).await.unwrap(), service);
-    assert_eq!(guard.layers(), Layers { guard: true, backstop: false });
+    assert!(guard.layers().guard && !guard.layers().backstop);
 
     send(service.process.pid(), Signal::STOP);
     let lease = lease_fencing_in(Duration::from_secs(1));
