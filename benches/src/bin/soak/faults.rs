@@ -10,9 +10,9 @@ use testkit::network::{Block, Partition};
 use testkit::postgres::{Member, Store, http, signal};
 use testkit::{Process, Signal};
 
-use crate::name_of;
 use crate::plan::{Fault, Kind};
 use crate::world::{HOSTS, MEMBERS, SURVIVOR, World, host_name};
+use crate::{mistakes, name_of};
 
 /// A fault in force.
 pub struct Applied {
@@ -21,16 +21,18 @@ pub struct Applied {
     remedies: Vec<Remedy>,
 }
 
-enum Remedy {
+pub enum Remedy {
     Thaw { member: usize, pids: Vec<u32> },
     StartAgent(usize),
     ThawStore(Server),
     StartStore(Server),
     Heal(Partition),
+    RemoveTwin,
+    CorrectStore(usize),
 }
 
 #[derive(Clone, Copy)]
-enum Server {
+pub enum Server {
     Store(usize),
     Api,
 }
@@ -46,6 +48,8 @@ pub fn apply(
     let kind = match fault.kind {
         Kind::KillAgent | Kind::StopAgent if member == SURVIVOR => Kind::FreezeAgent,
         Kind::LoseHost if member == SURVIVOR => Kind::FullPartition,
+        Kind::RestoreVolume | Kind::WrongStore if member == SURVIVOR => Kind::SwapVolume,
+        Kind::WriteUnseen if member == SURVIVOR => Kind::PromoteByHand,
         kind => kind,
     };
     let hit = match kind {
@@ -61,6 +65,7 @@ pub fn apply(
             switch_over(world, primary, candidate, number);
             Some((format!("from {}", host_name(primary)), Vec::new()))
         }
+        _ if kind.is_mistake() => Some(mistakes::make(world, kind, member)?),
         Kind::LoseHost => Some(lose_host(world, member, rng.bool())?),
         _ => hit_member(&mut world.cluster.members[member], member, kind, &mut rng),
     };
@@ -72,7 +77,7 @@ pub fn apply(
 }
 
 /// What was hit, and what undoes it.
-type Hit = (String, Vec<Remedy>);
+pub type Hit = (String, Vec<Remedy>);
 
 fn hit_member(member: &mut Member, index: usize, kind: Kind, rng: &mut Rng) -> Option<Hit> {
     let (agent, guard) = (member.agent_pid().ok(), member.guard_pid().ok());
@@ -244,6 +249,11 @@ impl Remedy {
                 if process.is_running() { process.thaw() } else { Ok(()) }
             }
             Self::StartStore(server) => server.process(store)?.restart(),
+            Self::RemoveTwin => world.twin.kill(),
+            Self::CorrectStore(member) => {
+                members[member].configure(json!({"namespace": null}));
+                members[member].start()
+            }
             Self::Heal(partition) => world.network.heal(partition),
         }
     }

@@ -11,7 +11,7 @@ use testkit::{PATIENCE, wait_until};
 use crate::footprint::Footprints;
 use crate::plan::Kind;
 use crate::world::{HOSTS, MEMBERS, World, host_name};
-use crate::{Args, Mode, name_of};
+use crate::{Args, Mode, mistakes, name_of};
 
 pub struct Judge {
     mode: Mode,
@@ -26,6 +26,8 @@ pub struct Judge {
     recoveries: Vec<Duration>,
     rejoins: Vec<Duration>,
     lost: usize,
+    /// How often a member asked to be reinitialized.
+    orders: usize,
 }
 
 impl Judge {
@@ -47,6 +49,7 @@ impl Judge {
             recoveries: Vec::new(),
             rejoins: Vec::new(),
             lost: 0,
+            orders: 0,
         })
     }
 
@@ -56,6 +59,11 @@ impl Judge {
 
     pub fn faults(&self) -> u32 {
         self.faults.values().sum()
+    }
+
+    /// Keeps the clients from a server that an operator makes writable, until the cluster is whole.
+    pub fn avoid(&self, member: usize) {
+        self.writers.iter().for_each(|writers| writers.avoid(member, true));
     }
 
     /// The member that acknowledged the last write.
@@ -87,7 +95,11 @@ impl Judge {
 
     /// Waits until every member has rejoined, and then looks for every acknowledged row.
     pub fn settle(&mut self, world: &mut World) -> Result<()> {
-        let whole = world.cluster.wait_healthy().and_then(|_| match self.mode {
+        let healthy = wait_until("a healthy cluster", PATIENCE, || {
+            self.orders += mistakes::follow_advice(world);
+            world.cluster.check_healthy()
+        });
+        let whole = healthy.and_then(|_| match self.mode {
             Mode::Quorum => world.cluster.wait_synchronous(MEMBERS - 1),
             Mode::Sync => world.cluster.wait_synchronous(1),
             Mode::Async => Ok(Vec::new()),
@@ -98,6 +110,7 @@ impl Judge {
         check_nobody_crashed(world)?;
         whole.context("a member has not rejoined")?;
         self.rejoins.extend(time);
+        (0..MEMBERS).for_each(|member| self.writers.iter().for_each(|it| it.avoid(member, false)));
 
         let cluster = &world.cluster;
         let missing = || cluster.missing_on(cluster.primary()?, &self.history);
@@ -138,6 +151,7 @@ impl Judge {
             format!("faults: {} ({})", self.faults(), kinds.collect::<Vec<_>>().join(", ")),
             format!("switchovers carried out: {}", world.switchovers_done.load(Relaxed)),
             format!("promotions seen by clients: {}", reigns.saturating_sub(1)),
+            format!("members that had to be reinitialized: {}", self.orders),
             format!("rows: {rows} acknowledged, {} lost", self.lost),
             format!("healing to the next write: {}", spread(&self.recoveries)),
             format!("healing to a whole cluster: {}", spread(&self.rejoins)),

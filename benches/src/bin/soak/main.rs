@@ -4,6 +4,7 @@ mod evidence;
 mod faults;
 mod footprint;
 mod judge;
+mod mistakes;
 mod plan;
 mod world;
 
@@ -49,6 +50,9 @@ struct Args {
     /// Turns failsafe_mode off.
     #[arg(long)]
     no_failsafe: bool,
+    /// Draws no operator's mistakes.
+    #[arg(long)]
+    no_mistakes: bool,
     /// Adds a client that commits 100 times a second from within a procedure.
     #[arg(long)]
     procedure: bool,
@@ -129,13 +133,19 @@ fn soak(world: &mut World, planner: &mut Planner, args: &Args) -> Result<()> {
     let began = Instant::now();
     let mut rounds = || {
         judge.settle(world)?;
+        mistakes::renew_snapshots(world)?;
         while began.elapsed() < args.span() && judge.faults() < args.faults.unwrap_or(u32::MAX) {
             let round = planner.next_round();
+            if round.faults[0].kind.is_mistake() {
+                judge.settle(world)?;
+                mistakes::await_floors(world);
+            }
             thread::sleep(round.calm);
             disturb(world, &mut judge, &round)?;
             judge.await_write(world)?;
             if !round.hasty {
                 judge.settle(world)?;
+                mistakes::renew_snapshots(world)?;
             }
         }
         judge.conclude(world)
@@ -158,6 +168,9 @@ fn disturb(world: &mut World, judge: &mut Judge, round: &Round) -> Result<()> {
         thread::sleep(time.saturating_sub(began.elapsed()));
         let fault = &round.faults[index];
         if !healing {
+            if matches!(fault.kind, Kind::PromoteByHand | Kind::WriteUnseen) {
+                judge.avoid((primary + fault.target) % world::MEMBERS);
+            }
             let applied = faults::apply(world, fault, primary, judge.faults() + 1)?;
             applied.iter().for_each(|applied| judge.count(applied.kind));
             remedies[index] = applied;

@@ -3,11 +3,12 @@
 use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 use testkit::network::{Network, Sandbox};
-use testkit::postgres::{Cluster, Options, StoreKind};
+use testkit::postgres::{Cluster, Member, Options, StoreKind};
 
 use crate::evidence::Journal;
 use crate::{Args, Mode, StoreName};
@@ -20,6 +21,11 @@ pub const SURVIVOR: usize = 2;
 
 pub struct World {
     pub cluster: Cluster,
+    /// A member that is not part of the cluster, on a store's host.
+    pub twin: Member,
+    pub ttl: Duration,
+    /// When each member's snapshot was taken.
+    pub snapshots: [Option<Instant>; MEMBERS],
     pub network: Network,
     pub journal: Journal,
     /// Another fault may make the agents turn one down.
@@ -47,7 +53,7 @@ impl World {
         // Each promotion begins a new segment, and the files are in memory.
         let initdb = json!([{"encoding": "UTF8"}, {"locale": "C"}, {"wal-segsize": "1"}]);
         let options = Options {
-            hosts: network.hosts[..MEMBERS].into(),
+            hosts: network.hosts[..=MEMBERS].into(),
             store_hosts: network.hosts[MEMBERS..].into(),
             store,
             settings: json!({
@@ -61,8 +67,12 @@ impl World {
             }),
             ..Options::new(binary)
         };
+        let mut cluster = Cluster::prepare(options)?;
         Ok(Self {
-            cluster: Cluster::prepare(options)?,
+            twin: cluster.members.pop().context("no spare member")?,
+            cluster,
+            ttl: Duration::from_secs(args.ttl.into()),
+            snapshots: [None; MEMBERS],
             network,
             journal,
             switchovers_done: Arc::default(),
