@@ -6,6 +6,7 @@ mod eligibility;
 mod hostile;
 mod records;
 mod rejoin;
+mod released;
 mod settings;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -40,7 +40,7 @@ pub fn cluster(name: RecordName, text: &str) -> Cluster {
     Cluster::decode(&Snapshot::new([(name, record)].into(), members))
 }
 
-fn rewritten(name: RecordName, text: &str) -> Value {
+pub fn rewritten(name: RecordName, text: &str) -> Value {
     let cluster = cluster(name, text);
     let value = match name {
         RecordName::Config => cluster.config.unwrap().value.map(RecordValue::Config),
@@ -54,7 +54,7 @@ fn rewritten(name: RecordName, text: &str) -> Value {
     serde_json::from_str(&value.unwrap().encode()).unwrap()
 }
 
-fn parsed(text: &str) -> Value {
+pub fn parsed(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
 }
 

@@ -9,6 +9,7 @@ mod patroni;
 mod program;
 mod provisioning;
 mod quorum;
+mod released;
 mod resource;
 mod support;
 mod switchover;
