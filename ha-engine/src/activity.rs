@@ -87,7 +87,10 @@ pub enum Obstacle {
     )]
     AheadOfLeader(Timeline),
     /// The data is not shown to be the cluster's, and nothing that is allowed would make it so.
-    #[error("{0}; reinitialize this member, or make its data the cluster's with accept-data")]
+    #[error(
+        "{0}; save whatever only it holds and reinitialize this member, or make its data the \
+         cluster's with accept-data"
+    )]
     Unproven(Unproven),
     /// The store has older records than this member has seen, or none.
     #[error(

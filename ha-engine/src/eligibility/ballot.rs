@@ -5,7 +5,7 @@ use dcs_core::{RecordName, bug};
 use super::fencing::Fencing;
 use super::logs::Logs;
 use super::{Evidence, Facts, Grounds, Members, Predecessor, Reason, Verdict, answer_of, answers};
-use crate::records::{Claim, FailoverRequest};
+use crate::records::{Claim, FailoverRequest, value_of};
 use crate::{LogEnd, Name, Standing, Unfit};
 
 /// One election: every member's verdict, from one set of facts.
@@ -130,10 +130,12 @@ impl<'a> Ballot<'a> {
             return Err(Reason::NoFailover);
         }
         let accepted = self.facts.request.and_then(FailoverRequest::accepted_member);
-        match (accepted, self.logs.proof.check(name, standing)) {
-            (Some(other), _) if other != name => return Err(Reason::OtherAccepted(other.clone())),
-            (None, Err(why)) if why.is_foreign() => return Err(Reason::Unproven(why)),
-            _ => {}
+        if let Some(other) = accepted.or(self.half_accepted()).filter(|other| *other != name) {
+            return Err(Reason::OtherAccepted(other.clone()));
+        }
+        let flaw = self.logs.proof.check(name, standing).err();
+        if let Some(why) = flaw.filter(|why| accepted.is_none() && why.is_foreign()) {
+            return Err(Reason::Unproven(why));
         }
         let void =
             |unfit: &&Unfit| **unfit == Unfit::HoldingOff && self.fencing.predecessor_stopped;
@@ -164,6 +166,17 @@ impl<'a> Ballot<'a> {
             Err(reason) if self.is_forced(name) => Ok(Grounds::Forced(Box::new(reason))),
             judged => judged,
         }
+    }
+
+    /// An accepted member that has made its claim, and has not led since: a leader clears the
+    /// request. If its promotion failed, a longer log would win and undo what the operator chose.
+    fn half_accepted(&self) -> Option<&'a Name> {
+        let cluster = self.logs.proof.cluster?;
+        let request = value_of(&cluster.failover)?;
+        let is_claimed = request.accepted_at == Some(cluster.serial().accepted_at)
+            && self.logs.sync.is_none_or(|record| record.voters.is_empty());
+        let claimant = &self.logs.proof.claim?.member;
+        request.accepted_member().filter(|member| is_claimed && *member == claimant)
     }
 
     fn is_forced(&self, name: &Name) -> bool {

@@ -200,14 +200,21 @@ impl Reason {
     pub fn remedy(&self) -> &'static str {
         match self {
             Self::Behind { .. } | Self::Outranked(_) => "none needed: another member comes first",
-            Self::Unproven(_) => {
+            Self::Unproven(Unproven::Disputed { .. }) => {
+                "find out which of the two is right, and name it with accept-data"
+            }
+            Self::Unproven(why) if why.is_foreign() => {
                 "let it rejoin under another leader, or make its data the cluster's with accept-data"
+            }
+            Self::Unproven(_) => {
+                "start the other members, or accept the loss with a failover to this member or \
+                 with accept-data"
             }
             Self::StoreBehind(_) => {
                 "check the store's address and the scope, start every member, or choose the \
                  cluster's data with accept-data"
             }
-            Self::OtherAccepted(_) => "start that member, or cancel the request",
+            Self::OtherAccepted(_) => "start that member, or run accept-data --cancel",
             _ if self.is_waived_by_failover() => {
                 "bring the missing members back, or accept the loss with a failover to this member"
             }

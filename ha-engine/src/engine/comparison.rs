@@ -9,6 +9,9 @@ use crate::eligibility::Evidence;
 use crate::stamp::Bar;
 use crate::{Condition, Effect, Entry, Id, Landmark, LogEnd, Name, Report};
 
+/// Anyone may ask what the log holds, and the probes need the same disk.
+const MOST_LOOKUPS: usize = 2;
+
 #[derive(Debug, Default)]
 pub(super) struct Comparison {
     /// The leader's term in which the log was found to be the cluster's, and its last entry then.
@@ -16,6 +19,8 @@ pub(super) struct Comparison {
     confirmed: Option<(Option<Token>, Option<Landmark>)>,
     /// Up to here the log has been found equal to the cluster's, by a floor.
     checked_to: Option<LogEnd>,
+    /// The floor that the log reaches past, and yet no longer has.
+    lost_floor: Option<Landmark>,
     is_checking: bool,
     lookups: Vec<Lookup>,
 }
@@ -50,6 +55,12 @@ impl Comparison {
 
     pub fn is_checking(&self) -> bool {
         self.is_checking
+    }
+
+    /// Whether a look for the entry at `end` would have to queue behind others for the disk.
+    pub fn is_too_busy_for(&self, end: LogEnd) -> bool {
+        let running = self.lookups.iter().filter(|it| it.found.is_none());
+        running.count() >= MOST_LOOKUPS && self.lookups.iter().all(|it| it.end != end)
     }
 
     pub fn trust(&mut self, term: Option<Token>, last: Option<Landmark>) {
@@ -118,6 +129,8 @@ impl MemberContext {
         self.comparison.is_checking = finding == Finding::Pending;
         self.comparison.checked_to =
             floor.map(Landmark::end).filter(|_| finding == Finding::Done(Some(true)));
+        self.comparison.lost_floor = floor.filter(|_| finding == Finding::Done(None));
+        bug!("entries-are-not-compared", self.comparison.lost_floor = None);
         if finding == Finding::Done(Some(false)) {
             self.bar(Bar::Forked);
         }
@@ -125,6 +138,9 @@ impl MemberContext {
 
     /// A member whose last entry differs from what this log has in its place. Beyond the
     /// floors nothing shows which of the two has forked, so being longer must not decide it.
+    ///
+    /// A log may also have been cut off and begun anew further on, as `pg_resetwal` does. It then
+    /// has neither its floor nor the last entry of any member that had come about that far.
     pub(super) fn dispute(&mut self, report: &Report, round: Round) -> Finding<Option<Name>> {
         let Some(own) = self.landmark(report) else {
             return Finding::Done(None);
@@ -140,14 +156,22 @@ impl MemberContext {
                 && its.position <= own.position
                 && Some(its.end()) > checked_to
         };
-        let mut outcome = Finding::Done(None);
+        let lost_floor = self.comparison.lost_floor.filter(|_| !self.comparison.is_trusted());
+        let lag_limit = self.settings.maximum_lag_on_failover;
+        let is_near_floor = |its: Landmark| {
+            its.checksum.is_some()
+                && lost_floor.is_some_and(|it| its.position.bytes_behind(it.position) <= lag_limit)
+        };
+        let (mut is_pending, mut has_match, mut unmatched) = (false, false, None);
         for (name, landmark) in landmarks.filter(comparable).collect::<Vec<_>>() {
             match self.holds(landmark) {
                 Finding::Done(Some(false)) => return Finding::Done(Some(name)),
-                Finding::Done(_) => {}
-                Finding::Pending => outcome = Finding::Pending,
+                Finding::Done(Some(true)) => has_match = true,
+                Finding::Done(None) if is_near_floor(landmark) => unmatched = Some(name),
+                Finding::Done(None) => {}
+                Finding::Pending => is_pending = true,
             }
         }
-        outcome
+        if is_pending { Finding::Pending } else { Finding::Done(unmatched.filter(|_| !has_match)) }
     }
 }

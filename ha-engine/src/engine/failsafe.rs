@@ -7,7 +7,7 @@ use dcs_core::{Lease, RecordName, bug};
 
 use super::MemberContext;
 use crate::records::{FailsafeRecord, RecordValue, value_of};
-use crate::{Condition, Id, timing};
+use crate::{Condition, Id, Name, timing};
 
 #[derive(Debug)]
 pub(super) struct Failsafe {
@@ -15,6 +15,8 @@ pub(super) struct Failsafe {
     since: Id,
     /// Everyone in any version of the record that may be the stored one.
     racers: Option<FailsafeRecord>,
+    /// A racer's name may stand for another agent than the one that would be asked for its promise.
+    is_contested: bool,
     /// This member's own word that its primary is running, renewed like a promise.
     own: Option<Lease>,
     /// The lock's renewal is overdue.
@@ -24,7 +26,7 @@ pub(super) struct Failsafe {
 
 impl Failsafe {
     pub fn new(since: Id) -> Self {
-        Self { since, racers: None, own: None, overdue: false, active: false }
+        Self { since, racers: None, is_contested: false, own: None, overdue: false, active: false }
     }
 
     /// Whether the primary is running on promises.
@@ -44,6 +46,7 @@ impl Failsafe {
             tenure.lease.renewed_at + tenure.lease.ttl.percent(timing::RENEWAL_OVERDUE)
         });
         self.overdue = overdue_at.is_none_or(|time| cx.out.due(time));
+        self.watch_for_namesakes(cx);
         let racers = self.racers.as_ref().filter(|_| self.overdue && cx.settings.failsafe_mode);
         let Some((racers, held)) = racers.zip(held) else {
             self.active = false;
@@ -57,7 +60,7 @@ impl Failsafe {
             self.own = Some(Lease { renewed_at: cx.now(), ttl: cx.out.ttl });
             cx.out.due(cx.now() + cx.out.ttl.renew_interval());
         }
-        let mut weakest = self.own;
+        let mut weakest = self.own.filter(|_| !self.is_contested);
         for (name, api_url) in racers.iter().filter(|(name, _)| **name != cx.name) {
             if running {
                 cx.peers.seek_promise(&mut cx.out, &cx.name, name, api_url);
@@ -81,8 +84,25 @@ impl Failsafe {
             .filter(|_| self.active)
     }
 
+    /// A member may race from the address that is listed for it, or with the data that is recorded
+    /// for it. Once its name has been seen with another of either, those may be two agents, and a
+    /// promise binds only one. So promises count again only when both records are of the same agent.
+    fn watch_for_namesakes(&mut self, cx: &MemberContext) {
+        let has_changed = |(name, listed): (&Name, &Arc<str>)| {
+            let entry = cx.ledger.cluster().and_then(|cluster| cluster.member(name));
+            entry.is_some_and(|entry| {
+                entry.api_url.as_ref().is_some_and(|url| url != listed)
+                    || (entry.data_id.is_some() && cx.has_other_data(cx.ledger.claim(), name))
+            })
+        };
+        let mut racers = self.racers.iter().flatten().filter(|(name, _)| **name != cx.name);
+        self.is_contested |= racers.any(has_changed);
+        bug!("twin-promises-for-the-original", self.is_contested = false);
+    }
+
     /// Keeps the record equal to the live members, while the lock alone gives the lease.
     pub fn maintain(&mut self, cx: &mut MemberContext) {
+        self.watch_for_namesakes(cx);
         let Some(cluster) = cx.ledger.cluster().filter(|_| !self.overdue) else { return };
         let stored = value_of(&cluster.failsafe);
         if !cx.settings.failsafe_mode {
@@ -111,6 +131,14 @@ impl Failsafe {
             if wanted().count() == stored.len()
                 && wanted().all(|(name, url)| stored.get(name) == Some(url))
             {
+                let is_recorded = |name: &Name| {
+                    let id = cluster.member(name).and_then(|entry| entry.data_id);
+                    let claim = cx.ledger.claim().filter(|_| *name != cx.name);
+                    let recorded = claim.and_then(|claim| *claim.members.get(name)?);
+                    recorded.is_none_or(|recorded| id == Some(recorded))
+                };
+                self.is_contested &=
+                    !(cx.ledger.is_settled(RecordName::Sync) && stored.keys().all(is_recorded));
                 return;
             }
         }

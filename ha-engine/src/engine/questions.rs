@@ -113,6 +113,7 @@ impl MemberContext {
         Some(match (landmark.position > report.position?, has_looked) {
             (true, true) => Finding::Done(Some(false)),
             (true, false) => Finding::Pending,
+            (false, _) if self.comparison.is_too_busy_for(landmark.end()) => Finding::Pending,
             (false, _) => self.holds(landmark),
         })
     }

@@ -68,7 +68,7 @@ impl Replication {
         let stored = cx.ledger.sync().filter(|_| !cx.is_store_behind());
         let ours = stored.filter(|sync| sync.leader.as_ref() == Some(&cx.name));
         let cover = ours.map_or_else(Cover::default, |it| Cover {
-            voters: it.voters.clone(),
+            voters: it.voters.iter().filter(|name| **name != cx.name).cloned().collect(),
             quorum: it.quorum,
         });
         // New data does not stream until its id is recorded. So what streams under a name until then
@@ -193,7 +193,9 @@ impl Replication {
 /// Whether commits must not wait for a member, even if they then have nobody to wait for.
 fn is_unwanted(cx: &MemberContext, name: &Name) -> bool {
     let member = cx.peers.get(name).and_then(|peer| peer.member.as_ref());
-    member.is_some_and(|it| it.tags.sync_priority == 0 || it.state == MemberState::Diverged)
+    // A rule that was written by hand often lists every member, to be the same on all.
+    *name == cx.name
+        || member.is_some_and(|it| it.tags.sync_priority == 0 || it.state == MemberState::Diverged)
         || cx.has_other_data(cx.ledger.claim(), name)
         || cx.service.last_report().is_some_and(|report| report.is_name_shared(name))
 }

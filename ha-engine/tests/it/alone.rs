@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use dcs_core::machine::{Call, Reply};
 use dcs_core::{
-    Grant, Holder, LeaderKey, LeaseRecord, Mono, Nonce, Observation, StoreError, Token, Version,
+    Grant, Holder, LeaderKey, LeaseRecord, Mono, Nonce, Observation, RecordName, StoreError, Token,
+    Version,
 };
 use ha_engine::records::{Claim, Cluster, RecordValue, Stored, SyncRecord, value_of};
 use ha_engine::{
-    Abilities, Action, Activity, Command, Condition, Effect, Engine, Id, Input, Position, Report,
-    Settings, Setup, StopMode, SyncMode, SyncRule, Timeline,
+    Abilities, Action, Activity, Command, Condition, Effect, Engine, Id, Input, Position, Replica,
+    Report, Settings, Setup, StopMode, SyncMode, SyncRule, Timeline,
 };
 
 /// Member `a`, whose store always answers, whose peers never do, and whose service never changes.
@@ -22,8 +23,9 @@ pub struct Alone {
     pub lock: Observation,
     pub cluster: Cluster,
     report: Report,
-    /// Each of them failed.
+    /// Each of them failed, but for changes of the rule if it `takes_rules`.
     pub actions: Vec<Action>,
+    takes_rules: bool,
 }
 
 impl Alone {
@@ -43,6 +45,7 @@ impl Alone {
             cluster: Cluster::default(),
             report,
             actions: Vec::new(),
+            takes_rules: false,
         }
     }
 
@@ -93,6 +96,10 @@ impl Alone {
             Effect::Write { id, value, .. } => Input::Written(id, Ok(self.store(value))),
             Effect::Announce { id, .. } => Input::Announced(id, Ok(())),
             Effect::Probe(id) => Input::Probed(id, self.report.clone()),
+            Effect::Act(id, Action::SetSync(rule)) if self.takes_rules => {
+                self.report.sync = rule;
+                Input::Acted(id, Ok(()))
+            }
             Effect::Act(id, action) => {
                 self.actions.push(action);
                 Input::Acted(id, Err("it would not".into()))
@@ -185,4 +192,28 @@ fn a_foreign_primary_that_will_not_stop_for_a_reinitialization_is_tried_again() 
     member.run(Input::Command(Id(1), Command::Reinitialize { force: false, from_leader: false }));
     assert!(member.actions.len() > 1);
     assert!(member.actions.iter().all(|action| matches!(action, Action::Stop(_))));
+}
+
+#[test]
+fn a_rule_or_a_record_that_lists_the_primary_itself_is_put_right() {
+    let everyone = SyncRule { standbys: ["a".into(), "b".into()].into(), acks: 1 };
+    for is_recorded in [false, true] {
+        let mut report = running(Condition::Primary, Timeline(1));
+        report.sync = everyone.clone();
+        report.replicas = vec![Replica::new("b".into(), Position(100))];
+        let mut member = Alone::new(SyncMode::Quorum, report);
+        let config = r#"{"synchronous_mode":"quorum","synchronous_mode_strict":true}"#;
+        member.cluster = crate::records::cluster(RecordName::Config, config);
+        member.cluster.members.clear();
+        member.takes_rules = true;
+        let mut record = SyncRecord::default();
+        if is_recorded {
+            (record.leader, record.quorum) = (Some("a".into()), 1);
+            record.voters = everyone.standbys.clone();
+        }
+        member.claimed_by("a", 1, record);
+        member.run(Input::Tick);
+        let without_itself = SyncRule { standbys: ["b".into()].into(), acks: 1 };
+        assert_eq!(member.report.sync, without_itself);
+    }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use dcs_core::RecordName;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use ha_engine::records::{FailoverRequest, RecordValue, value_of};
 use ha_runtime::api::Candidacy;
 use serde_json::json;
@@ -53,9 +53,10 @@ impl AcceptData {
                 .output
                 .print(&report, format_args!("The data of {name} is no longer accepted."));
         };
+        // A member with another cluster's data has no entry.
         ensure!(
-            cluster.records.knows(name),
-            "{name} is no member of {}; start its agent, or see `list`",
+            cluster.records.knows(name) || cluster.own_name.as_deref() == Some(name),
+            "{name} is no member of {}; see `list`, or give that member's own file",
             cluster.scope
         );
         let leads = cluster.leader.as_deref() == Some(name)
@@ -91,6 +92,10 @@ impl AcceptData {
         let is_done = await_outcome(&mut cluster, name, &request).await?;
         let said = match is_done {
             true => format!("{name} is the primary, and its data is the cluster's."),
+            false if cluster.leader.as_deref().is_some_and(|leader| leader != name) => format!(
+                "{name} is not ready. The primary hands over if it is within 6 x ttl, and \
+                 otherwise drops the request; `list` shows whether it still stands."
+            ),
             false => format!(
                 "{name} will be promoted once its agent and its server run. Until then no other \
                  member is; `accept-data --cancel` withdraws this."
@@ -127,7 +132,9 @@ async fn await_outcome(
     name: &str,
     request: &FailoverRequest,
 ) -> anyhow::Result<bool> {
-    let (began, mut changes) = (Instant::now(), cluster.store.cluster.watch().await?.fuse());
+    // A watch ends when it breaks, and the reads below go on without it.
+    let mut changes = cluster.store.cluster.watch().await?.chain(stream::pending());
+    let began = Instant::now();
     loop {
         cluster.reread().await?;
         let records = &cluster.records;
@@ -155,6 +162,6 @@ async fn await_outcome(
             return Ok(false);
         }
         // A lock's expiry changes no record.
-        let _ = timeout(Duration::from_secs(1), changes.select_next_some()).await;
+        let _ = timeout(Duration::from_secs(1), changes.next()).await;
     }
 }

@@ -16,6 +16,8 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Cluster {
     pub scope: String,
+    /// The member whose file was given.
+    pub own_name: Option<String>,
     pub store: Store,
     pub client: Client,
     pub records: records::Cluster,
@@ -35,7 +37,7 @@ impl Cluster {
         let exists = !snapshot.records.is_empty() || !snapshot.members.is_empty();
         ensure!(exists, "there is no cluster {scope} on {place}; check scope and namespace");
         let (client, records) = (Client::new(&access.client)?, records::Cluster::decode(&snapshot));
-        Ok(Self { scope, store, client, records, leader: holder(lock) })
+        Ok(Self { scope, own_name: access.name, store, client, records, leader: holder(lock) })
     }
 
     /// Reads the records and the lock again.

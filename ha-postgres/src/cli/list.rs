@@ -21,6 +21,13 @@ pub fn run(cluster: &Cluster, output: Output) -> anyhow::Result<()> {
         let to = planned.to.as_deref().unwrap_or("the best standby");
         text += &format!("A switchover to {to} is scheduled for {}.\n", planned.at);
     }
+    let request = ha_engine::records::value_of(&cluster.records.failover);
+    if let Some(name) = request.and_then(|request| request.accepted_member()) {
+        text += &format!(
+            "The data of {name} is accepted, and no other member will be promoted; \
+             `accept-data --cancel` withdraws this.\n"
+        );
+    }
     let records = dcs_core::RecordName::ALL.into_iter().filter_map(|it| cluster.records.fault(it));
     let members = cluster.records.members.values().filter_map(|member| member.as_ref().err());
     records.chain(members).for_each(|fault| super::tell(format_args!("warning: {fault}")));

@@ -40,6 +40,8 @@ pub struct Document {
 /// What it takes to look at a cluster and to command it.
 pub struct ClusterAccess {
     pub scope: String,
+    /// The member whose file it is, if it is a member's.
+    pub name: Option<String>,
     pub store: StoreConfig,
     pub client: ClientConfig,
 }
@@ -75,7 +77,8 @@ impl Document {
     pub fn access(&self) -> Result<ClusterAccess, ConfigError> {
         let access = || {
             let (scope, client) = (self.required("scope")?, api::read(self)?.client_config());
-            Ok(ClusterAccess { store: StoreConfig::read(self, &scope)?, scope, client })
+            let name = self.required("name").ok();
+            Ok(ClusterAccess { store: StoreConfig::read(self, &scope)?, scope, name, client })
         };
         access().map_err(|invalid| self.locate(invalid))
     }

@@ -3,7 +3,6 @@
 use ha_engine::{Condition, Report, Source};
 
 use super::address::Address;
-use super::connection::knock;
 use super::context::Context;
 use super::data_dir::{Contents, STANDBY_SIGNAL, Work};
 use super::error::{Error, Result};
@@ -17,14 +16,11 @@ impl Server {
     pub async fn copy(&self, source: &Source, discard: bool) -> Result<()> {
         let context = self.context();
         let address = Address::from_url(&source.conn_url)?;
-        // The leader's agent has answered, but its server may be out of reach all the same.
+        // The leader's agent has answered, but its server may refuse this member all the same.
         if discard {
-            let knocked = tokio::time::timeout(context.ttl(), knock(&address)).await;
-            let knocked =
-                knocked.map_err(|_| Error::TimedOut("the source, so the data is kept"))?;
-            knocked.map_err(|cause| {
+            log_in_to_replicate(&context, &address).await.map_err(|cause| {
                 Error::Refused(format!(
-                    "the data is kept until {} can be reached: {cause}",
+                    "the data is kept until {} lets this member replicate: {cause}",
                     source.name
                 ))
             })?;
@@ -154,4 +150,13 @@ impl Server {
         self.memory().owns_leftovers = false;
         blocking(move || data.remove_stamp().and_then(|()| data.finish())).await
     }
+}
+
+/// The driver has no replication connections, and `pg_hba.conf` treats those apart from others.
+async fn log_in_to_replicate(context: &Context, source: &Address) -> Result<()> {
+    let login = &context.settings.replication;
+    let conninfo = source.conninfo_to_copy(login, &[("replication", "true")]);
+    let psql = context.tool("psql").args(["--no-psqlrc", "--no-password"]);
+    let psql = psql.args(["--command=IDENTIFY_SYSTEM".into(), format!("--dbname={conninfo}")]);
+    psql.password_of(login).run().await.map(drop)
 }

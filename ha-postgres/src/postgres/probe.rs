@@ -47,6 +47,7 @@ impl Server {
         (report.can_rewind, report.member_fields) =
             (options.use_pg_rewind, Arc::new(member_fields));
         report.discard = match (options.remove_on_divergence, options.remove_on_rewind_failure) {
+            _ if options.use_pg_rewind && self.memory().is_refused_by_source => Discard::Never,
             (true, _) => Discard::WhenDiverged,
             (false, true) => Discard::AfterFailedRewind,
             (false, false) => Discard::Never,
@@ -125,6 +126,7 @@ impl Server {
 
     fn record(&self, run: &Run, look: Arc<Look>) -> Report {
         run.state().recoveries.clear();
+        run.state().started_with = None;
         let before = run.state().seen.replace(look.clone());
         if before.as_deref().is_some_and(Look::is_streaming) && !look.is_streaming() {
             // Its upstream may be back in a moment, with commits that wait for it.
@@ -204,9 +206,10 @@ impl Server {
         let signal = self.context().settings.data_dir.join(STANDBY_SIGNAL);
         let is_standby = self.on_disk(move || files::exists(&signal)).await?;
         let condition = if is_standby { Condition::Standby } else { Condition::Primary };
+        // Its log has grown since the start, and it may have been promoted.
+        run.state().started_with = Some(None);
         let mut report = self.starting_report(run).await?;
-        // Its log has grown since the start.
-        (report.condition, report.last_entry) = (condition, None);
+        report.condition = condition;
         Ok(report)
     }
 

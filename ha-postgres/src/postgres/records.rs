@@ -161,10 +161,12 @@ impl<'a> Records<'a> {
     fn seek(&mut self, before: u64, wanted: impl Fn(&Record) -> bool) -> Option<Record> {
         let Geometry { page: size, segment } = self.geometry;
         let mut page = before.checked_sub(1)? / size * size;
+        let mut checked = None;
         loop {
             // After a switch the rest of a segment is blank, but its first page never is.
-            if page % segment == 0 {
-                self.page(page)?;
+            let first = page - page % segment;
+            if checked.replace(first) != Some(first) {
+                self.page(first)?;
             }
             if let Some(record) = self.first_on(page).filter(&wanted) {
                 return Some(record);

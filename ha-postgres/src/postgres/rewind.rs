@@ -45,6 +45,7 @@ impl Server {
         let address = Address::from_url(&source.conn_url)?;
         let (recovered, theirs) =
             tokio::join!(self.recover(&context, was_primary), lineage_of(&context, &address));
+        self.memory().is_refused_by_source = theirs.is_err();
         self.undo(&context, &address, recovered?, theirs?).await
     }
 

@@ -30,6 +30,8 @@ pub struct Memory {
     pub control: Option<(Vec<u8>, Control)>,
     /// The unfinished data is this process's own work, and so is known to be worthless.
     pub owns_leftovers: bool,
+    /// The last rewind failed for want of its source, which is no reason to give up the data.
+    pub is_refused_by_source: bool,
     /// The names that commits have waited for, by which standbys are recognised.
     pub waited_for: BTreeSet<Name>,
     pub retention: Retention,
@@ -66,6 +68,7 @@ impl Server {
             pinned: None,
             control: None,
             owns_leftovers: false,
+            is_refused_by_source: false,
             waited_for: BTreeSet::new(),
             retention: Retention::default(),
             callback: None,

@@ -177,6 +177,33 @@ fn a_name_that_two_services_stream_under_counts_for_nothing() -> Script {
 }
 
 #[test]
+fn a_twins_promise_does_not_stand_for_the_member_whose_name_it_took() -> Script {
+    for tenths in 4..16 {
+        let mut sim = formed(asynchronous(3))?;
+        sim.inject(C, Fault::ApiCut);
+        sim.inject(C, Fault::Twin);
+        sim.run_for(f64::from(tenths) / 10.0)?;
+        sim.inject(A, Fault::StoreCut);
+        sim.run_for(4.0)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn an_acceptance_outlasts_a_promotion_that_fails() -> Script {
+    let mut sim = formed(asynchronous(2))?;
+    sim.inject(B, Fault::ReplicationCut);
+    sim.run_for(1.0)?;
+    sim.operate(Operation::AcceptData(B));
+    sim.run_until("its claim", 4.0, |sim| sim.records().serial().accepted_at > 0)?;
+    sim.inject(B, Fault::PowerOff);
+    sim.keep_leaderless(4.0)?;
+    sim.heal(B, Fault::PowerOff);
+    sim.await_primary(B, 4.0)?;
+    sim.settle()
+}
+
+#[test]
 fn without_timelines_an_old_primarys_longer_log_loses_to_a_later_term() -> Script {
     let service = ServiceKind::new(Abilities::NONE.synchronous().durable());
     let mut sim = formed(Blueprint::new(3).with_service(service))?;

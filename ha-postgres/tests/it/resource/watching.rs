@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use anyhow::Result;
-use ha_engine::{Condition, Fields, Report, StopMode, SyncRule};
+use ha_engine::{Condition, Fields, Report, StopMode, SyncRule, Timeline};
 use ha_runtime::Resource;
 use serde_json::json;
 use testkit::postgres::{Version, signal};
@@ -15,6 +15,7 @@ use super::fixture::{Done, Node, rule};
 
 on_each_release!(
     a_sick_server_is_failing_and_a_crowded_one_is_not,
+    a_crowded_server_that_was_promoted_reports_its_new_timeline,
     a_running_server_is_adopted_as_it_is
 );
 
@@ -66,6 +67,35 @@ async fn a_sick_server_is_failing_and_a_crowded_one_is_not(version: Version) -> 
     signal(a.postmaster()?, Signal::STOP)?;
     a.stop(StopMode::Immediate).await.done()?;
     a.until_stopped().await.map(drop)
+}
+
+async fn a_crowded_server_that_was_promoted_reports_its_new_timeline(
+    version: Version,
+) -> Result<()> {
+    let a = Node::primary(version, json!({})).await?;
+    let b = a.standby("b", json!({})).await?;
+    let crowd_out_the_agent = async || {
+        let mut crowd = vec![b.connect("").await?];
+        let evict = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+                     WHERE application_name = 'ha-postgres' AND pid <> pg_backend_pid()";
+        testkit::eventually("no room for the agent", PATIENCE, async || {
+            crowd[0].batch_execute(evict).await?;
+            while let Ok(client) = b.connect("").await {
+                crowd.push(client);
+            }
+            let report = b.probe().await;
+            let runs = matches!(report.condition, Condition::Primary | Condition::Standby);
+            anyhow::ensure!(runs && report.position.is_none(), "{report:?}");
+            Ok(report)
+        })
+        .await
+    };
+    assert_eq!(crowd_out_the_agent().await?.timeline, Timeline(1));
+    b.until("room", |report| report.position.is_some()).await?;
+    b.detach().await.done()?;
+    b.promote(&SyncRule::default(), Timeline(2)).await.done()?;
+    assert_eq!(crowd_out_the_agent().await?.timeline, Timeline(2));
+    Ok(())
 }
 
 async fn a_running_server_is_adopted_as_it_is(version: Version) -> Result<()> {

@@ -112,3 +112,23 @@ fn half_rewound_data_on_a_volume_stays_marked_when_all_around_it_is_lost() {
     let _second = start_pod(member);
     wait_for_log(member, "cloning from");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL and etcd"]
+fn a_primary_whose_wal_was_reset_does_not_lead_on_its_higher_position() {
+    let (mut cluster, writers, old) = under_writes(quick());
+    outlast_the_floor(&writers);
+    kill_all(&mut cluster);
+    let reset = "rm data/postmaster.pid .s.PGSQL.*.lock; pg_resetwal -f data";
+    cluster.members[old]
+        .shell(&format!("{reset}; pg_ctl start -o '-h \"\"'; pg_ctl stop"))
+        .unwrap();
+    cluster.members.iter_mut().for_each(|member| member.start().unwrap());
+    wait_for_log(&cluster.members[old], "find out which of the two is right");
+    stays_out(&cluster.members[old]);
+
+    let right = &cluster.members[cluster.others(old)[0]];
+    right.command(&format!("accept-data --yes {}", right.name)).unwrap();
+    super::reinitialize(&cluster.members[old]);
+    judge(&cluster, writers);
+}

@@ -6,7 +6,9 @@ use testkit::Signal;
 use testkit::postgres::{Cluster, Writers, signal};
 
 use super::{diverge, outlast_the_floor, write_rows};
-use crate::support::{TTL, judge, quick, soon, throughout, under_writes, wait_for_answer};
+use crate::support::{
+    TTL, judge, quick, soon, throughout, under_writes, wait_for_answer, wait_for_log,
+};
 
 #[test]
 #[ignore = "needs PostgreSQL and etcd"]
@@ -84,4 +86,27 @@ fn diverged_data_is_not_deleted_while_the_leaders_host_is_dead() {
     throughout(TTL * 2, || Ok(std::fs::metadata(&control).map(drop)?));
     cluster.members[1 - old].start().unwrap();
     judge(&cluster, writers);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and etcd"]
+fn diverged_data_is_not_deleted_while_the_leader_refuses_its_logins() {
+    for (use_pg_rewind, refused) in [(true, "all"), (false, "replication")] {
+        let discarding = json!({
+            "use_pg_rewind": use_pg_rewind, "remove_data_directory_on_diverged_timelines": true,
+        });
+        let options = quick().members(2).settings(json!({"postgresql": discarding}));
+        let (mut cluster, writers, old) = under_writes(options);
+        diverge(&mut cluster, &writers, old);
+        let refuse = format!("sed -i '1i host {refused} all all reject' data/pg_hba.conf");
+        cluster.members[1 - old].shell(&format!("{refuse}; pg_ctl reload")).unwrap();
+
+        cluster.members[old].shell("touch data/kept").unwrap();
+        cluster.members[old].start().unwrap();
+        wait_for_log(&cluster.members[old], "pg_hba.conf rejects");
+        let kept = cluster.members[old].data_dir().join("kept");
+        throughout(TTL * 2, || Ok(std::fs::metadata(&kept).map(drop)?));
+        cluster.members[1 - old].shell("sed -i 1d data/pg_hba.conf; pg_ctl reload").unwrap();
+        judge(&cluster, writers);
+    }
 }

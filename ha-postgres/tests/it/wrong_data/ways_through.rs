@@ -53,12 +53,14 @@ fn a_point_in_time_restore_takes_one_command() {
     stop_all(&mut cluster, primary);
 
     let recovery = format!(
-        "-c restore_command='cp {archive}/%f %p' -c recovery_target_name=before \
-         -c recovery_target_action=promote"
+        "restore_command = 'cp {archive}/%f %p'\nrecovery_target_name = 'before'\n\
+         recovery_target_action = 'promote'"
     );
     let member = &mut cluster.members[primary];
-    let restore = "rm -r data; mv backup data; touch data/recovery.signal";
-    member.shell(&format!("{restore}; pg_ctl start -o \"{recovery}\"")).unwrap();
+    member.shell("rm -r data; mv backup data; touch data/recovery.signal").unwrap();
+    member
+        .shell(&format!("echo \"{recovery}\" >>data/postgresql.auto.conf; pg_ctl start"))
+        .unwrap();
     wait_for_answer(member, "SELECT pg_is_in_recovery()", "f");
     member.shell("pg_ctl stop").unwrap();
     member.start().unwrap();
