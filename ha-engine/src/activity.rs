@@ -86,6 +86,9 @@ pub enum Obstacle {
         "its timeline {0} is later than the leader's; save its data, then reinitialize this member"
     )]
     AheadOfLeader(Timeline),
+    /// The data is so old, as a restored backup may be, that the leader cannot send what follows it.
+    #[error("{0} no longer has the log that this member needs next; reinitialize this member")]
+    LogGone(Name),
     /// The data is not shown to be the cluster's, and nothing that is allowed would make it so.
     #[error(
         "{0}; save whatever only it holds and reinitialize this member, or make its data the \

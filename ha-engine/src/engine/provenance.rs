@@ -155,10 +155,6 @@ impl MemberContext {
         if let Some((action, Ok(()))) = self.service.finished().filter(|(it, _)| it.makes_data()) {
             let course =
                 self.provenance.copying.take().filter(|course| course.timeline != Timeline::NONE);
-            // What was remembered may have come with the data that is now gone.
-            if matches!(action, Action::Clone { discard: true, .. }) {
-                self.seen = None;
-            }
             if self.abilities.durable {
                 self.stamping.remade(action, course.filter(|_| self.provenance.is_numbered));
             }

@@ -14,7 +14,7 @@ use crate::world::{World, host_name};
 /// Takes a snapshot of each member that has none. The cluster must be whole.
 pub fn renew_snapshots(world: &mut World) -> Result<()> {
     for (member, taken) in world.cluster.members.iter().zip(&mut world.snapshots) {
-        // An old one would need more WAL than the primary keeps.
+        // An old one mostly needs more WAL than the primary keeps, which tests nothing new.
         if taken.is_none_or(|at| at.elapsed() > world.ttl * 30) {
             member.take_snapshot()?;
             *taken = Some(Instant::now());

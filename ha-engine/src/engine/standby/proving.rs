@@ -14,6 +14,8 @@ pub(in crate::engine) struct Proving {
     call: Option<(Id, Mono, Landmark, Addressee)>,
     /// The standby that was last found to have this member's last entry, and that entry.
     shared_with: Option<(Name, Landmark)>,
+    /// This member's last entry, if the leader has said that its log no longer has it, and when.
+    gone: Option<(Landmark, Mono)>,
     backoff: Backoff,
 }
 
@@ -48,13 +50,25 @@ impl Proving {
         match (answer.filter(|_| is_current), addressee) {
             (Some(Answer::Holds(Some(false))), Addressee::Leader(_)) => cx.bar(Bar::Forked),
             // If it no longer has that part of its log, nobody can stream from there either.
-            (Some(Answer::Holds(Some(true) | None)), addressee) => match addressee {
-                Addressee::Leader(term) => cx.comparison.trust(term, Some(landmark)),
+            (Some(Answer::Holds(holds @ (Some(true) | None))), addressee) => match addressee {
+                Addressee::Leader(term) => {
+                    let is_gone = holds.is_none() && landmark.checksum.is_some();
+                    self.gone = is_gone.then_some((landmark, cx.now()));
+                    cx.comparison.trust(term, Some(landmark));
+                }
                 Addressee::Standby(name) => self.shared_with = Some((name, landmark)),
             },
             _ => return self.backoff.fail(cx.now(), cx.out.ttl),
         }
         self.backoff.reset();
+    }
+
+    /// Whether the log has stood for a `ttl` at a place that the leader's no longer has. That is time
+    /// enough for an archive to begin to fill the gap.
+    pub(super) fn is_stranded(&self, cx: &mut MemberContext, report: &Report) -> bool {
+        self.gone.is_some_and(|(landmark, since)| {
+            cx.landmark(report) == Some(landmark) && cx.out.due(since + cx.out.ttl.duration())
+        })
     }
 
     /// Takes the next step for a log whose timelines fit the leader's.

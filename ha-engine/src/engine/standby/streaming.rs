@@ -5,7 +5,7 @@ use super::proving::Leave;
 use super::rejoining::{divergence, remedy};
 use crate::engine::MemberContext;
 use crate::engine::upstream::Upstream;
-use crate::{Action, Activity, Condition, Report, Source, StopMode, timing};
+use crate::{Action, Activity, Condition, Obstacle, Report, Source, StopMode, timing};
 
 /// An idle leader's position may stay ahead of its standbys' by this much, such as a page header.
 const IDLE_LAG: u64 = 1024;
@@ -79,6 +79,9 @@ impl Standby {
             Some(Source { name, conn_url }) if report.upstream.as_ref() == Some(&conn_url) => {
                 match (running, report.streaming && !self.is_stuck(cx, report, leader)) {
                     (false, _) => idle,
+                    _ if name == leader.source.name && self.proving.is_stranded(cx, report) => {
+                        Activity::Blocked(Obstacle::LogGone(name))
+                    }
                     (true, false) => Activity::Connecting(name),
                     (true, true) => Activity::Following(name),
                 }

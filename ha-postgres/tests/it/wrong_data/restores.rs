@@ -132,3 +132,26 @@ fn a_primary_whose_wal_was_reset_does_not_lead_on_its_higher_position() {
     super::reinitialize(&cluster.members[old]);
     judge(&cluster, writers);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL and etcd"]
+fn a_standby_put_back_to_before_the_primarys_oldest_wal_asks_to_be_reinitialized() {
+    let keeping_little = json!({"postgresql": {"parameters": {"wal_keep_size": "16MB"}}});
+    let (mut cluster, writers, primary) = under_writes(quick().members(2).settings(keeping_little));
+    let standby = 1 - primary;
+    cluster.members[standby].take_snapshot().unwrap();
+    let source = &cluster.members[primary];
+    let segment = source.sql("SELECT pg_walfile_name(pg_current_wal_lsn())").unwrap();
+    soon("the segment's removal", || {
+        source.sql("SELECT pg_switch_wal(); CHECKPOINT")?;
+        anyhow::ensure!(!source.data_dir().join("pg_wal").join(&segment).exists());
+        Ok(())
+    });
+    let member = &mut cluster.members[standby];
+    member.kill().unwrap();
+    member.restore_snapshot().unwrap();
+    member.start().unwrap();
+    wait_for_log(member, "no longer has the log that this member needs next");
+    super::reinitialize(member);
+    judge(&cluster, writers);
+}
