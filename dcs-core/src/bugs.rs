@@ -8,7 +8,7 @@ thread_local! {
     static ACTIVE: std::cell::Cell<Option<&'static str>> = const { std::cell::Cell::new(None) };
 }
 
-/// Turns one bug on for this thread, or all of them off.
+/// Turns bugs on for this thread, by their names with commas between, or all of them off.
 #[cfg(deliberate_bugs)]
 pub fn activate(bug: Option<&'static str>) {
     ACTIVE.set(bug);
@@ -17,7 +17,7 @@ pub fn activate(bug: Option<&'static str>) {
 /// Whether the named bug is on.
 #[cfg(deliberate_bugs)]
 pub fn active(bug: &str) -> bool {
-    ACTIVE.get() == Some(bug)
+    ACTIVE.get().is_some_and(|names| names.split(',').any(|name| name == bug))
 }
 
 /// Whether any is.

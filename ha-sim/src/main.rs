@@ -43,7 +43,7 @@ struct Args {
     /// Draw the replay, with a lane for each member
     #[arg(long, value_name = "FILE", requires = "seed")]
     svg: Option<PathBuf>,
-    /// Turn on one deliberate bug
+    /// Turn on a deliberate bug, or several with commas between
     #[cfg(deliberate_bugs)]
     #[arg(long, value_name = "NAME", value_parser = |name: &str| io::Result::Ok(&*name.to_owned().leak()))]
     bug: Option<&'static str>,

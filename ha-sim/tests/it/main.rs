@@ -2,6 +2,7 @@
 //! requires one writer and no lost commit after every step.
 
 mod bad_config;
+mod defences;
 mod eligibility;
 mod failsafe;
 mod fencing;

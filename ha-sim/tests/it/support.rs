@@ -10,9 +10,13 @@ pub type Script = Result<(), Failure>;
 /// A cluster at rest. `HA_SIM_SEED` tries the scripts with other delays, and `HA_SIM_BUG` with a
 /// deliberate bug.
 pub fn formed(blueprint: Blueprint) -> Result<Sim, Failure> {
-    #[cfg(deliberate_bugs)]
-    dcs_core::bugs::activate(std::env::var("HA_SIM_BUG").ok().map(|name| &*name.leak()));
     let seed = std::env::var("HA_SIM_SEED").map_or(0, |seed| seed.parse().expect("a number"));
+    formed_with_seed(blueprint, seed)
+}
+
+pub fn formed_with_seed(blueprint: Blueprint, seed: u64) -> Result<Sim, Failure> {
+    #[cfg(deliberate_bugs)]
+    dcs_core::bugs::activate(std::env::var("HA_SIM_BUG").ok().map(|names| &*names.leak()));
     Sim::formed_with_seed(blueprint, seed)
 }
 
