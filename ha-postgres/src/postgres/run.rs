@@ -45,6 +45,8 @@ pub struct State {
     pub tail: Option<(TailKey, Tail)>,
     /// The last record on the disk when the server was first found starting.
     pub started_with: Option<Option<Record>>,
+    /// The slots that the agent has made or taken over, once that list has been read.
+    pub own_slots: Option<BTreeSet<String>>,
     /// The probe's last look.
     pub seen: Option<Arc<Look>>,
     /// The parameters that wait for a restart, and the configuration's load time when that was so.

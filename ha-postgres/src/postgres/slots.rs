@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::context::Context;
 use super::error::Result;
+use super::files;
 use super::look::Look;
 use super::names::slot_name;
 use super::observation::Slot;
@@ -20,13 +21,17 @@ use super::wal::format_lsn;
 
 const CREATE: &str = "SELECT pg_create_physical_replication_slot($1, true)";
 const DROP: &str = "SELECT pg_drop_replication_slot($1)";
+/// Lists the slots that are the agent's to drop. Nothing in a slot shows who made it.
+const OWN_SLOTS: &str = "ha-postgres.slots";
 
 #[derive(Default)]
 pub struct Retention {
     /// When each member's slot last had its member, if that has ever been worked out.
     members: Option<BTreeMap<String, Instant>>,
     /// Since when each slot that nobody asked for has been idle.
-    strangers: BTreeMap<String, Instant>,
+    unwanted: BTreeMap<String, Instant>,
+    /// Those of them that are someone else's, and have been reported.
+    reported: BTreeSet<String>,
 }
 
 enum Step {
@@ -134,6 +139,7 @@ impl Server {
 
     /// Asks the server only if the probe's last look shows something to do.
     pub async fn tend_slots(&self, run: &Run, last: &Look) -> Result<()> {
+        self.note_own_slots(run, last).await?;
         if self.slot_steps(run, last).is_empty() {
             return Ok(());
         }
@@ -144,11 +150,43 @@ impl Server {
         outcome
     }
 
+    /// A physical slot is the agent's from when it is a member's or is listed in `slots`, until it
+    /// is gone. Any other has a consumer that may only be pausing.
+    async fn note_own_slots(&self, run: &Run, look: &Look) -> Result<()> {
+        let context = self.context();
+        let (path, owner) = (context.settings.data_dir.join(OWN_SLOTS), context.settings.owner);
+        let known = run.state().own_slots.clone();
+        let before = match known {
+            Some(known) => known,
+            None => {
+                let path = path.clone();
+                let text = files::blocking(move || files::read(&path)).await?.unwrap_or_default();
+                String::from_utf8_lossy(&text).split_whitespace().map(Into::into).collect()
+            }
+        };
+        let mut named = self.member_slots(leads(run, look));
+        named.extend(context.slots.permanent.iter().filter(|_| context.options.use_slots).cloned());
+        let physical = look.seen.slots.iter().filter(|slot| slot.kind == "physical");
+        let own: BTreeSet<_> = physical
+            .map(|slot| slot.name.clone())
+            .filter(|name| before.contains(name) || named.contains(name))
+            .collect();
+        // Even on a full disk, which dropping a slot may cure.
+        run.state().own_slots = Some(own.clone());
+        if own != before {
+            let text: String = own.iter().map(|name| format!("{name}\n")).collect();
+            if let Err(error) =
+                files::blocking(move || owner.write_durably(&path, text.as_bytes())).await
+            {
+                tracing::warn!("cannot note which slots are the agent's: {error}");
+            }
+        }
+        Ok(())
+    }
+
     fn slot_steps(&self, run: &Run, look: &Look) -> Vec<(String, Step)> {
         let context = self.context();
-        let is_promoting =
-            run.state().plan.as_ref().is_some_and(|plan| plan.role == super::conf::Role::Promoting);
-        let leads = look.standby().is_none() || is_promoting;
+        let leads = leads(run, look);
         let mut missing = self.wanted_slots(leads);
         let targets = self.slot_targets(leads);
         let (mut steps, mut unwanted) = (Vec::new(), Vec::new());
@@ -175,7 +213,11 @@ impl Server {
                 _ => {}
             }
         }
-        steps.extend(self.due_for_removal(unwanted).into_iter().map(|name| (name, Step::Drop)));
+        let own = run.state().own_slots.clone().unwrap_or_default();
+        let (due, others): (BTreeSet<_>, _) =
+            self.idle_for_long(unwanted).into_iter().partition(|name| own.contains(name));
+        self.report_slots(others);
+        steps.extend(due.into_iter().map(|name| (name, Step::Drop)));
         steps.extend(missing.into_iter().map(|name| (name, Step::Create)));
         steps
     }
@@ -193,8 +235,19 @@ impl Server {
         cascaded.filter_map(|(name, member)| Some((slot_name(&name), member.position?))).collect()
     }
 
+    fn report_slots(&self, others: BTreeSet<String>) {
+        let reported = &mut self.memory().retention.reported;
+        for name in others.difference(reported) {
+            tracing::warn!(
+                "the slot {name} is idle and holds WAL back; drop it if it has no consumer, or list \
+                 it under ignore_slots"
+            );
+        }
+        *reported = others;
+    }
+
     /// A slot that has just been made gets a while for its client to connect, or its member to appear.
-    fn due_for_removal(&self, mut unwanted: Vec<String>) -> Vec<String> {
+    fn idle_for_long(&self, mut unwanted: Vec<String>) -> Vec<String> {
         let (context, now) = (self.context(), Instant::now());
         // A record that was refused may be the one that names them.
         let is_refused = self.status().is_some_and(|status| {
@@ -202,14 +255,11 @@ impl Server {
         });
         if context.config.settings().pause || is_refused {
             unwanted.clear();
-        } else if !context.options.use_slots {
-            let members = self.member_slots(false);
-            unwanted.retain(|name| members.contains(name));
         }
-        let strangers = &mut self.memory().retention.strangers;
-        strangers.retain(|name, _| unwanted.contains(name));
+        let idle_since = &mut self.memory().retention.unwanted;
+        idle_since.retain(|name, _| unwanted.contains(name));
         unwanted
-            .retain(|name| now - *strangers.entry(name.clone()).or_insert(now) >= context.ttl());
+            .retain(|name| now - *idle_since.entry(name.clone()).or_insert(now) >= context.ttl());
         unwanted
     }
 
@@ -220,7 +270,7 @@ impl Server {
         }
         match step {
             Step::Drop => tracing::info!(
-                "dropped the slot {name}, which is not a member's, in slots or in ignore_slots"
+                "dropped the slot {name}, which is no longer needed for a member or for slots"
             ),
             Step::Create | Step::Renew => match connection.execute(CREATE, &[&name]).await {
                 Err(error)
@@ -237,6 +287,11 @@ impl Server {
         }
         Ok(())
     }
+}
+
+fn leads(run: &Run, look: &Look) -> bool {
+    let role = run.state().plan.as_ref().map(|plan| plan.role.clone());
+    look.standby().is_none() || role == Some(super::conf::Role::Promoting)
 }
 
 fn is_ignored(context: &Context, slot: &Slot) -> bool {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use testkit::postgres::Member;
 
 use super::{folder, prepare, read, script, switch_over};
-use crate::support::{protected, quick, soon, wait_for_answer};
+use crate::support::{protected, quick, soon, wait_for_answer, wait_for_log};
 
 const SENDERS: &str = "SELECT application_name FROM pg_stat_replication ORDER BY 1";
 const SLOTS: &str =
@@ -72,10 +72,10 @@ fn tags_choose_the_source_of_a_clone_and_of_the_log() {
 
 #[test]
 #[ignore = "needs PostgreSQL and etcd"]
-fn slots_are_kept_on_every_member_and_others_dropped_unless_ignored() {
+fn slots_are_kept_on_every_member_and_only_the_agents_own_are_dropped() {
     let mut cluster = prepare(quick().settings(json!({
         "slots": {"backup": {"type": "physical"}},
-        "ignore_slots": [{"name": "mine"}, {"type": "logical", "plugin": "pgoutput"}],
+        "ignore_slots": [{"name": "mine"}, {"type": "logical", "plugin": "test_decoding"}],
         "postgresql": {"parameters": {"wal_level": "logical"}},
     })));
     cluster.form().unwrap();
@@ -87,7 +87,10 @@ fn slots_are_kept_on_every_member_and_others_dropped_unless_ignored() {
     ] {
         first.sql(&format!("SELECT pg_create_{creation}")).unwrap();
     }
-    wait_for_answer(first, SLOTS, "backup feed mine pg_2 pg_3");
+    wait_for_log(first, "the slot feed is idle");
+    wait_for_log(first, "the slot stray is idle");
+    assert!(!first.log().contains("the slot mine"));
+    wait_for_answer(first, SLOTS, "backup feed mine pg_2 pg_3 stray");
     wait_for_answer(second, SLOTS, "backup pg_1 pg_3");
     wait_for_answer(third, SLOTS, "backup pg_1 pg_2");
 
@@ -104,7 +107,13 @@ fn slots_are_kept_on_every_member_and_others_dropped_unless_ignored() {
     wait_for_answer(second, &active, "pg_1 pg_3");
     assert_eq!(second.sql(&held).unwrap(), "t");
 
+    // An agent that was not running when a member left still knows that member's slot for its own.
+    wait_for_answer(first, SLOTS, "backup feed mine pg_2 pg_3 stray");
+    cluster.members[0].process().terminate().unwrap();
     cluster.members[2].kill().unwrap();
     cluster.patch_settings(json!({"member_slots_ttl": 0})).unwrap();
+    wait_for_answer(&cluster.members[1], SLOTS, "backup");
+    cluster.members[0].start().unwrap();
     wait_for_answer(&cluster.members[1], SLOTS, "backup pg_1");
+    wait_for_answer(&cluster.members[0], SLOTS, "backup feed mine stray");
 }

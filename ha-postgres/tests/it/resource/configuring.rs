@@ -83,7 +83,7 @@ async fn slots_follow_the_members_and_the_settings(version: Version) -> Result<(
     tokio::time::sleep(std::time::Duration::from_millis(2500)).await;
     settles(&a, &config, &["b", "pg-3"], SLOTS, "b,backup,pg_3,stray,theirs").await?;
     config["pause"] = json!(false);
-    settles(&a, &config, &["b"], SLOTS, "b,backup,pg_3,theirs").await?;
+    settles(&a, &config, &["b"], SLOTS, "b,backup,pg_3,stray,theirs").await?;
     assert_eq!(a.probe().await.status_fields["retain_slots"], json!(["a", "b", "pg_3"]));
     settles(&b, &config, &["a"], SLOTS, "a,backup,pg_3").await?;
 
@@ -102,7 +102,7 @@ async fn slots_follow_the_members_and_the_settings(version: Version) -> Result<(
     )
     .await?;
     config["member_slots_ttl"] = json!("1s");
-    settles(&a, &config, &["b"], SLOTS, "b,backup,theirs").await?;
+    settles(&a, &config, &["b"], SLOTS, "b,backup,stray,theirs").await?;
     settles(&b, &config, &["a"], SLOTS, "a,backup").await
 }
 
