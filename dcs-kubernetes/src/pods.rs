@@ -116,6 +116,7 @@ fn role_labels(config: &ClusterConfig, member: &str) -> Changes {
     let member: Value = serde_json::from_str(member).unwrap_or_default();
     let state = member["state"].as_str().unwrap_or_default();
     let role = match (member["leader"] == true, member["role"].as_str()) {
+        (true, _) if member["withheld"] == true => None,
         (true, Some("standby_leader")) => Some((&config.standby_leader_label_value, "primary")),
         (true, _) => Some((&config.leader_label_value, "primary")),
         (_, Some("replica")) if state == "running" => {

@@ -117,6 +117,7 @@ async fn role_labels_follow_what_a_member_announces() {
         (json!({"role": "replica", "state": "starting"}), json!({})),
         (json!({"role": "replica", "state": "running"}), replica),
         (json!({"role": "primary", "state": "running"}), json!({})),
+        (json!({"role": "primary", "leader": true, "withheld": true}), json!({})),
         (json!({"role": "primary", "state": "running", "leader": true}), leader),
     ] {
         store.announce("labels-0", &member.to_string(), Ttl::default()).await.unwrap();

@@ -65,6 +65,7 @@ fn is_news(old: &Member, new: &Member) -> bool {
         )
         || old.tags != new.tags
         || old.data_id != new.data_id
+        || old.withheld != new.withheld
         || differ_in_kind(&old.other, &new.other)
 }
 
@@ -126,6 +127,7 @@ impl MemberContext {
             replication_state: streaming.then_some(ReplicationState::Streaming),
             pause: self.settings.pause,
             leader: token.is_some(),
+            withheld: token.is_some() && matches!(role, Role::Leader(it) if !it.is_offered()),
             token,
             forks,
             nonce: Some(self.nonce),

@@ -43,6 +43,9 @@ pub struct Member {
     /// It runs the primary under the lock.
     #[serde(skip_serializing_if = "is_default")]
     pub leader: bool,
+    /// It does, but clients are not to be sent to it yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withheld: bool,
     /// The term in which it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<Token>,

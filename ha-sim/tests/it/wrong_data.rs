@@ -291,8 +291,10 @@ fn a_restarted_primary_is_not_offered_while_it_shows_what_no_standby_has() -> Sc
     sim.await_primary(A, 5.0)?;
     let is_offered = |sim: &Sim| sim.status(A).is_some_and(|status| status.offered);
     sim.run_while("it is withheld", 3.0, |sim| !is_offered(sim))?;
+    let is_withheld = |sim: &Sim| sim.records().member("a").is_some_and(|entry| entry.withheld);
+    assert!(is_withheld(&sim));
     sim.heal(B, Fault::PowerOff);
-    sim.run_until("it to be offered", 3.0, is_offered)
+    sim.run_until("it to be offered", 3.0, |sim| is_offered(sim) && !is_withheld(sim))
 }
 
 #[test]
