@@ -58,6 +58,20 @@ impl Server {
                 "When the last replayed transaction committed, in seconds since the epoch.",
                 seconds(standby.and_then(|standby| standby.replayed_at)),
             ),
+            (
+                "ha_postgres_unarchived_files",
+                "WAL files that this former primary has yet to archive.",
+                standby.map_or(0.0, |_| self.memory().unarchived as f64),
+            ),
+            (
+                "ha_postgres_idle_slot_bytes",
+                "The most WAL that an idle replication slot holds back.",
+                look.as_ref().map_or(0.0, |look| {
+                    let idle = look.seen.slots.iter().filter(|slot| !slot.active);
+                    let oldest = idle.filter_map(|slot| slot.restart).min();
+                    oldest.map_or(0.0, |oldest| oldest.bytes_behind(look.position) as f64)
+                }),
+            ),
         ];
         details.gauges = gauges.map(|(name, help, value)| Gauge::new(name, help, value)).into();
         details

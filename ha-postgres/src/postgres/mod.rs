@@ -10,6 +10,7 @@ mod context;
 mod control;
 mod data_dir;
 mod details;
+mod diverged;
 mod error;
 mod files;
 mod health;
@@ -79,6 +80,7 @@ impl Postgres {
         tasks.spawn(server.clone().watch_replication());
         tasks.spawn(server.clone().keep_up());
         tasks.spawn(server.clone().keep_checkpointed());
+        tasks.spawn(server.clone().keep_archived());
         Self { server, _tasks: Arc::new(tasks) }
     }
 

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use ha_engine::{Condition, Source, Timeline};
+use ha_engine::{Condition, Fork, Source, Timeline};
 
 use super::address::Address;
-use super::archive::{archive_backlog, set_aside};
 use super::bootstrap::single_user;
 use super::conf::{Plan, Role};
 use super::connection::Connection;
 use super::context::Context;
 use super::control::{Control, State};
 use super::data_dir::{STANDBY_SIGNAL, Work};
+use super::diverged::set_aside;
 use super::error::{Error, Result};
 use super::files::blocking;
 use super::pace::Pace;
@@ -97,10 +97,12 @@ impl Server {
                 own.timeline
             )));
         }
-        if let Err(error) = archive_backlog(context).await {
+        let Control { geometry, checkpoint_timeline, .. } = self.control().await?;
+        let is_shared = |fork: &&Fork| parting.is_none_or(|parting| fork.ended < parting.ended);
+        let forks: Vec<_> = own.forks.iter().filter(is_shared).copied().chain(parting).collect();
+        if let Err(error) = self.archive_backlog(&forks, geometry, true).await {
             tracing::warn!("the archive may lack some of this server's log: {error}");
         }
-        let Control { geometry, checkpoint_timeline, .. } = self.control().await?;
         let shared = context.clone();
         let major = blocking(move || {
             let (data, wal) = (shared.data(), shared.wal());

@@ -32,6 +32,8 @@ pub struct Memory {
     pub owns_leftovers: bool,
     /// The last rewind failed for want of its source, which is no reason to give up the data.
     pub is_refused_by_source: bool,
+    /// How many files from its time as a primary the agent has yet to archive.
+    pub unarchived: usize,
     /// The names that commits have waited for, by which standbys are recognised.
     pub waited_for: BTreeSet<Name>,
     pub retention: Retention,
@@ -55,6 +57,7 @@ pub struct Server {
     pub expecting: Notify,
     pub upkeep: Notify,
     pub checkpoint_due: Notify,
+    pub archiving_due: Notify,
 }
 
 impl Server {
@@ -68,6 +71,7 @@ impl Server {
             pinned: None,
             control: None,
             owns_leftovers: false,
+            unarchived: 0,
             is_refused_by_source: false,
             waited_for: BTreeSet::new(),
             retention: Retention::default(),
@@ -84,6 +88,7 @@ impl Server {
             expecting: Notify::new(),
             upkeep: Notify::new(),
             checkpoint_due: Notify::new(),
+            archiving_due: Notify::new(),
         }
     }
 

@@ -39,10 +39,10 @@ struct Applied {
 
 /// Logs a failure once, however often it recurs.
 #[derive(Default)]
-struct Complaint(Option<String>);
+pub struct Complaint(Option<String>);
 
 impl Complaint {
-    fn note(&mut self, what: &str, outcome: Result<()>) {
+    pub fn note(&mut self, what: &str, outcome: Result<()>) {
         let is_passing = |error: &Error| matches!(error, Error::NotReady | Error::Exited(_));
         let cause = outcome.err().filter(|error| !is_passing(error)).map(|error| error.to_string());
         if let Some(cause) = cause.as_ref().filter(|cause| self.0.as_ref() != Some(cause)) {
@@ -65,6 +65,7 @@ impl Server {
                 self.tend_settings(&run, &look, &mut applied).await,
             );
             self.checkpoint_due.notify_one();
+            self.archiving_due.notify_one();
         }
     }
 
@@ -77,7 +78,7 @@ impl Server {
     }
 
     /// Nothing is touched before the cluster's settings are known, or on another cluster's server.
-    fn ours_to_tend(&self) -> Option<(Arc<Run>, Arc<Look>)> {
+    pub fn ours_to_tend(&self) -> Option<(Arc<Run>, Arc<Look>)> {
         let (run, status) = (self.known_run()?, self.status()?);
         let look = run.state().seen.clone()?;
         let identity = run.facts.get()?.identity.to_string();

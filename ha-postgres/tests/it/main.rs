@@ -1,6 +1,7 @@
 //! `ha-postgres` with real servers.
 
 mod ailing;
+mod archive;
 mod failover;
 mod failsafe;
 mod fencing;

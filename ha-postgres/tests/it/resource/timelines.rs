@@ -228,6 +228,10 @@ async fn a_rewind_archives_first_and_when_cut_short_leaves_no_usable_data(
     let mut a = Node::primary(version, json!({"postgresql": {"parameters": archiving}})).await?;
     let b = a.standby("b", json!({})).await?;
     let unarchived = a.sql("CREATE TABLE t (); SELECT pg_walfile_name(pg_switch_wal())").await?;
+    a.sql("CREATE TABLE later ()").await?;
+    b.sees("SELECT to_regclass('later') IS NOT NULL", "t").await?;
+    b.detach().await.done()?;
+    let given_up = a.sql("DROP TABLE t; SELECT pg_walfile_name(pg_switch_wal())").await?;
     a.stop(StopMode::Immediate).await.done()?;
     take_over(&b, &["a"], 2).await?;
     fs::write(a.path("open"), "")?;
@@ -242,7 +246,7 @@ async fn a_rewind_archives_first_and_when_cut_short_leaves_no_usable_data(
     output(Command::new("install").arg(a.path("half.txt")).arg(a.path("half")))?;
     a.reload_with(json!({"postgresql": {"bin_name": {"pg_rewind": a.path("half")}}}))?;
     assert!(a.rewind(&b.source()).await.is_err());
-    assert!(a.path(&unarchived).exists());
+    assert!(a.path(&unarchived).exists() && !a.path(&given_up).exists());
 
     a.restart_agent().await?;
     assert_eq!(a.probe().await.condition, Condition::Empty);
