@@ -1,5 +1,7 @@
-//! Archiving what a former primary had not. PostgreSQL archives nothing as a standby, and its
-//! successor takes those segments for done, so every restore would end at the gap.
+//! Closing the gaps that a change of primary leaves in the archive, at which every restore would end.
+//!
+//! PostgreSQL archives nothing as a standby, and its successor takes the backlog for done. And a
+//! restore looks no further than the first timeline number that has no history file.
 
 use std::fs;
 use std::sync::{Arc, Weak};
@@ -10,13 +12,19 @@ use ha_engine::{Fork, Position, Timeline};
 
 use super::context::Context;
 use super::error::{At, Error, Result};
-use super::files::blocking;
+use super::files::{self, blocking};
 use super::look::Look;
+use super::promote::PLACEHOLDER;
 use super::run::Run;
 use super::server::Server;
 use super::start::config_file_flag;
 use super::upkeep::Complaint;
-use super::wal::Geometry;
+use super::wal::{Geometry, Lineage, history_name};
+
+/// Backups leave out what begins so.
+const SCRATCH: &str = "pgsql_tmp.archive";
+/// Barman refuses a history file with no entry. No log can follow this one, which forks at 0.
+const SKIPPED_HISTORY: &[u8] = b"1\t0/0\tskipped\n";
 
 impl Server {
     /// An archive may be slow or hang, so this has a task of its own.
@@ -29,22 +37,78 @@ impl Server {
             // Only on its successor's timeline does it know which of its segments have survived.
             let reached = (Arc::downgrade(&run), look.lineage.timeline);
             let is_done = done.0.ptr_eq(&reached.0) && done.1 == reached.1;
-            if is_done || look.standby().is_none() || clock::now() < backoff.ready_at() {
+            if is_done || clock::now() < backoff.ready_at() {
                 continue;
             }
-            let outcome = self.archive_as_standby(&run, &look).await;
+            let (what, outcome) = match look.standby() {
+                Some(_) => (
+                    "archive the WAL of this former primary",
+                    self.archive_as_standby(&run, &look).await,
+                ),
+                None => (
+                    "archive a skipped timeline's history",
+                    self.archive_skipped(&look.lineage).await,
+                ),
+            };
             if outcome.is_ok() {
                 (done, backoff) = (reached, Backoff::default());
             } else {
                 backoff.fail(clock::now(), self.context().config.settings().ttl);
             }
-            complaint.note("archive the WAL of this former primary", outcome);
+            complaint.note(what, outcome);
         }
     }
 
     async fn archive_as_standby(&self, run: &Run, look: &Look) -> Result<()> {
         let geometry = run.facts.get().and_then(|facts| facts.geometry()).ok_or(Error::NotReady)?;
         self.archive_backlog(&look.lineage.forks, geometry, false).await
+    }
+
+    /// Gives each number that this server's promotions skipped a history file in the archive.
+    ///
+    /// They go in from the highest down, after the real one, so that no restore takes one for the
+    /// latest timeline.
+    async fn archive_skipped(&self, lineage: &Lineage) -> Result<()> {
+        let context = self.context();
+        let (wal, own) = (context.wal(), lineage.timeline);
+        let (skipped, is_own_archived) = blocking(move || {
+            let is_done = |timeline| files::exists(&wal.mark(&history_name(timeline), "done"));
+            let mut skipped = Vec::new();
+            for timeline in wal.list()?.1.into_iter().rev().filter(|it| *it < own) {
+                let text = files::read(&wal.history_file(timeline))?;
+                if text.as_deref() == Some(PLACEHOLDER) && !is_done(timeline)? {
+                    skipped.push(history_name(timeline));
+                }
+            }
+            Ok::<_, Error>((skipped, is_done(own)?))
+        })
+        .await?;
+        if skipped.is_empty() || setting(&context, "archive_mode").await? == "off" {
+            return Ok(());
+        }
+        if !is_own_archived {
+            return Err(Error::NotReady);
+        }
+        let command = archive_command(&context).await?;
+        for name in skipped {
+            let (owner, path) = (context.settings.owner, format!("{SCRATCH}/{name}"));
+            let (file, done) =
+                (context.settings.data_dir.join(&path), context.wal().mark(&name, "done"));
+            let dir = context.settings.data_dir.join(SCRATCH);
+            blocking(move || owner.create_dir(&dir)).await?;
+            // A member that was promoted and lost may have archived a real one, which some tools
+            // would overwrite.
+            let is_there = match context.options.restore_command() {
+                Some(restore) => run(&context, "restore_command", restore, &path).await.is_ok(),
+                None => false,
+            };
+            if !is_there {
+                blocking(move || owner.write(&file, SKIPPED_HISTORY)).await?;
+                run(&context, "archive_command", &command, &path).await?;
+            }
+            blocking(move || owner.write(&done, b"")).await?;
+        }
+        Ok(())
     }
 
     /// Runs `archive_command` on the files that are marked ready and lie before one of `forks`.
@@ -56,8 +120,7 @@ impl Server {
         is_stopped: bool,
     ) -> Result<()> {
         let context = self.context();
-        let status = context.wal().0.join("archive_status");
-        let dir = status.clone();
+        let dir = context.wal().0.join("archive_status");
         let mut names: Vec<_> = blocking(move || {
             let entries = fs::read_dir(&dir).at(&dir)?.flatten();
             let names = entries.filter_map(|entry| {
@@ -78,14 +141,7 @@ impl Server {
             _ => return Ok(()),
         }
         self.memory().unarchived = names.len();
-        let command = setting(&context, "archive_command").await?;
-        if command.is_empty() {
-            return Err(Error::Refused(format!(
-                "archive_command is empty; copy the files that are marked ready in {} to the \
-                 archive yourself",
-                status.display()
-            )));
-        }
+        let command = archive_command(&context).await?;
         let mut outcome = Ok(());
         for name in names {
             match archive(&context, &command, &name).await {
@@ -124,16 +180,28 @@ async fn setting(context: &Context, name: &str) -> Result<String> {
     Ok(value)
 }
 
+async fn archive_command(context: &Context) -> Result<String> {
+    let command = setting(context, "archive_command").await?;
+    let remedy =
+        "archive_command is empty, and the agent cannot use an archive_library; take a new backup";
+    if command.is_empty() { Err(Error::Refused(remedy.into())) } else { Ok(command) }
+}
+
 async fn archive(context: &Context, command: &str, name: &str) -> Result<()> {
-    let fill = |piece: &str| piece.replace("%p", &format!("pg_wal/{name}")).replace("%f", name);
-    let line = command.split("%%").map(fill).collect::<Vec<_>>().join("%");
-    let shell = context.script("archive_command", &["sh".into(), "-c".into(), line]);
-    let archiving = shell.current_dir(&context.settings.data_dir).run();
-    let archived = tokio::time::timeout(context.options.pg_ctl_timeout, archiving).await;
-    archived.map_err(|_| Error::TimedOut("archive_command"))??;
-    let status = context.wal().0.join("archive_status");
-    let [ready, done] = ["ready", "done"].map(|state| status.join(format!("{name}.{state}")));
+    run(context, "archive_command", command, &format!("pg_wal/{name}")).await?;
+    let [ready, done] = ["ready", "done"].map(|state| context.wal().mark(name, state));
     blocking(move || fs::rename(&ready, done).at(&ready)).await
+}
+
+/// Runs the command of the parameter `what` on a file in the data directory, as PostgreSQL would.
+async fn run(context: &Context, what: &'static str, command: &str, path: &str) -> Result<()> {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let fill = |piece: &str| piece.replace("%p", path).replace("%f", name);
+    let line = command.split("%%").map(fill).collect::<Vec<_>>().join("%");
+    let shell = context.script(what, &["sh".into(), "-c".into(), line]);
+    let running = shell.current_dir(&context.settings.data_dir).run();
+    let ended = tokio::time::timeout(context.options.pg_ctl_timeout, running).await;
+    ended.map_err(|_| Error::TimedOut(what))?.map(drop)
 }
 
 #[cfg(test)]

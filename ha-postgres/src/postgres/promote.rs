@@ -14,7 +14,7 @@ use super::server::Server;
 
 /// Each skipped number costs a file.
 const MOST_SKIPPED: u32 = 1000;
-const PLACEHOLDER: &[u8] =
+pub const PLACEHOLDER: &[u8] =
     b"# Skipped by ha-postgres: another member may have used this timeline.\n";
 const FIRST_NUDGE: Duration = Duration::from_millis(15);
 

@@ -138,6 +138,11 @@ impl WalDir {
         self.0.join(history_name(timeline))
     }
 
+    /// The file which says that `name` is `ready` to be archived, or `done`.
+    pub fn mark(&self, name: &str, state: &str) -> PathBuf {
+        self.0.join(format!("archive_status/{name}.{state}"))
+    }
+
     /// The file of the segment that begins at `start`.
     pub fn segment_file(&self, timeline: Timeline, start: u64, geometry: Geometry) -> PathBuf {
         let low = (start & 0xFFFF_FFFF) / geometry.segment;

@@ -54,12 +54,15 @@ fn unarchived(member: &Member, is_expected: impl Fn(f64) -> bool) {
     });
 }
 
-/// Opens the archive, writes one more row, and requires a default restore to have all four.
-fn restores_whole(cluster: &mut Cluster, old: usize, backrest: &str) {
-    let (former, new) = (&cluster.members[old], &cluster.members[1 - old]);
+fn open_archive(former: &Member) {
     unarchived(former, |files| files >= 3.0);
     fs::remove_file(former.dir.join("closed")).unwrap();
     unarchived(former, |files| files == 0.0);
+}
+
+/// Writes one more row, and requires a default restore to have all four.
+fn restores_whole(cluster: &mut Cluster, old: usize, backrest: &str) {
+    let new = &cluster.members[1 - old];
     new.sql("INSERT INTO backlog DEFAULT VALUES").unwrap();
     let last = new.sql("SELECT pg_walfile_name(pg_switch_wal())").unwrap();
     wait_for_answer(
@@ -85,6 +88,7 @@ fn a_switchover_while_the_archive_hangs_leaves_no_gap() {
     build_backlog(&cluster.members[old]);
     cluster.members[old].command("switchover").unwrap();
     assert_eq!(protected(&cluster), 1 - old);
+    open_archive(&cluster.members[old]);
     restores_whole(&mut cluster, old, &backrest);
 }
 
@@ -95,5 +99,28 @@ fn a_switchover_while_the_archive_fails_leaves_no_gap() {
     build_backlog(&cluster.members[old]);
     cluster.members[old].command("switchover").unwrap();
     wait_for_log(&cluster.members[old], "cannot archive the WAL of this former primary");
+    open_archive(&cluster.members[old]);
+    restores_whole(&mut cluster, old, &backrest);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, etcd and pgBackRest"]
+fn a_restore_gets_past_the_timeline_of_a_promotion_that_was_refused() {
+    let (mut cluster, old, backrest) = backed_up("exit 1");
+    cluster.members[old].sql("CREATE TABLE backlog AS SELECT FROM generate_series(1, 3)").unwrap();
+    let new = &mut cluster.members[1 - old];
+    let refuse_once = format!("sh -c '! mkdir {}/refused'", new.dir.display());
+    new.configure(json!({"postgresql": {"pre_promote": refuse_once}}));
+    new.process().terminate().unwrap();
+    new.start().unwrap();
+    protected(&cluster);
+    cluster.members[old].process().terminate().unwrap();
+
+    let new = &cluster.members[1 - old];
+    wait_for_answer(new, "SELECT timeline_id FROM pg_control_checkpoint()", "3");
+    let done = new.data_dir().join("pg_wal/archive_status/00000002.history.done");
+    soon("the skipped timeline's history", || Ok(fs::metadata(&done)?));
+    cluster.members[old].start().unwrap();
+    protected(&cluster);
     restores_whole(&mut cluster, old, &backrest);
 }
