@@ -91,6 +91,12 @@ pub fn find(data_dir: &Path, program: &Path) -> Result<Option<ProcessId>> {
     Ok((works_in == Some(fs::canonicalize(data_dir).at(data_dir)?)).then_some(process))
 }
 
+/// The pid in a pid file that no postmaster of `data_dir` has any more.
+pub fn stale_pid(data_dir: &Path, program: &Path) -> Result<Option<u32>> {
+    let pid = PidFile::read(data_dir)?.map(|file| file.pid);
+    Ok(if find(data_dir, program)?.is_some() { None } else { pid })
+}
+
 /// Signals one of the postmaster's children, unless its pid has passed to another's.
 pub fn signal_child(postmaster: ProcessId, child: i32, signal: Signal) {
     let status = fs::read_to_string(format!("/proc/{child}/status")).unwrap_or_default();

@@ -13,7 +13,7 @@ use super::data_dir::{Label, RECOVERY_SIGNAL, STANDBY_SIGNAL};
 use super::error::{Error, Result};
 use super::files::{self, Owner, blocking};
 use super::pace::Pace;
-use super::postmaster::Phase;
+use super::postmaster::{self, Phase};
 use super::program::private_variables;
 use super::run::{Enforcement, Line, Run, State};
 use super::server::Server;
@@ -130,7 +130,15 @@ impl Server {
             ..State::default()
         };
         let _launching = self.launching.lock().await;
-        let service = self.guard.spawn(command(&context, &parameters)).await?;
+        let mut command = command(&context, &parameters);
+        let (data_dir, program) =
+            (context.settings.data_dir.clone(), context.options.program("postgres"));
+        // PostgreSQL takes any live process of its user with the old pid for a running server, and
+        // in a restarted container that is often a thread of the agent. This excuses one pid.
+        if let Some(pid) = blocking(move || postmaster::stale_pid(&data_dir, &program)).await? {
+            command = command.env("PG_GRANDPARENT_PID", pid.to_string());
+        }
+        let service = self.guard.spawn(command).await?;
         Ok(self.memory().run.insert(Run::new(service.process, state)).clone())
     }
 

@@ -16,6 +16,7 @@ use super::fixture::{Done, Node, rule};
 on_each_release!(
     a_sick_server_is_failing_and_a_crowded_one_is_not,
     a_crowded_server_that_was_promoted_reports_its_new_timeline,
+    a_stale_pid_that_another_process_now_has_prevents_no_start,
     a_running_server_is_adopted_as_it_is
 );
 
@@ -96,6 +97,19 @@ async fn a_crowded_server_that_was_promoted_reports_its_new_timeline(
     b.promote(&SyncRule::default(), Timeline(2)).await.done()?;
     assert_eq!(crowd_out_the_agent().await?.timeline, Timeline(2));
     Ok(())
+}
+
+async fn a_stale_pid_that_another_process_now_has_prevents_no_start(
+    version: Version,
+) -> Result<()> {
+    let a = Node::primary(version, json!({})).await?;
+    let b = a.standby("b", json!({})).await?;
+    b.stop(StopMode::Clean).await.done()?;
+    b.until_stopped().await?;
+    let pid_file = b.path("data/postmaster.pid");
+    fs::write(&pid_file, format!("{}\n{}\n", a.postmaster()?, b.path("data").display()))?;
+    b.start_standby(Some(&a.source())).await.done()?;
+    b.until("streaming", |report| report.streaming).await.map(drop)
 }
 
 async fn a_running_server_is_adopted_as_it_is(version: Version) -> Result<()> {
