@@ -51,7 +51,8 @@ impl<'a> Logs<'a> {
 
         let proven: Vec<_> =
             answers(members).filter(|(name, its)| proof.check(name, its).is_ok()).collect();
-        let last_primary = sync.and_then(|sync| sync.leader.as_ref()).or(facts.predecessor.name);
+        let predecessor = facts.predecessor.name.filter(|_| !store_is_behind);
+        let last_primary = sync.and_then(|sync| sync.leader.as_ref()).or(predecessor);
         // Nobody has more of a primary's own timeline than that primary, unless it has lost some.
         let on_its_timeline =
             |log: &LogEnd| proof.claim.is_some_and(|it| it.timeline == log.timeline);
@@ -75,7 +76,7 @@ impl<'a> Logs<'a> {
             let vote = its.log.filter(|_| sync.is_none_or(|sync| sync.lists(name)));
             votes.extend(vote);
             sure_votes.extend(vote.filter(|_| its.caution.is_none()));
-            if Some(name) == last_primary && its.log.is_some() && !store_is_behind {
+            if Some(name) == last_primary && its.log.is_some() {
                 whole = Some((name, its));
             }
         }
@@ -177,12 +178,25 @@ impl<'a> Logs<'a> {
             .find(|(_, its)| its.writable || (its.serial > stored && its.remembered.is_none()));
         let claims = answers(self.members).filter_map(|(_, its)| its.remembered.as_deref());
         let mut remembered = claims.flat_map(|claim| claim.members.keys().chain([&claim.member]));
-        elsewhere.map(|(name, _)| name).or_else(|| {
+        elsewhere.map(|(name, _)| name).or_else(|| self.left_out()).or_else(|| {
             remembered.find(|name| {
                 !self.facts.cluster.members.contains_key(*name)
                     || answer_of(self.members, Some(name)).is_none()
             })
         })
+    }
+
+    /// A member of the store's records that has not followed an acceptance which only memory holds.
+    ///
+    /// That may have been given under another scope or store, while this cluster went on
+    /// acknowledging commits. It is no consent to lose those.
+    fn left_out(&self) -> Option<&'a Name> {
+        let accepted_at = |its: &Standing| its.serial.map(|serial| serial.accepted_at);
+        let latest = answers(self.members).filter_map(|(_, its)| accepted_at(its)).max();
+        let cluster = self.facts.cluster;
+        let claim = cluster.claim().filter(|_| latest > Some(cluster.serial().accepted_at))?;
+        let mut recorded = claim.members.keys().chain([&claim.member]);
+        recorded.find(|name| answer_of(self.members, Some(name)).and_then(accepted_at) != latest)
     }
 
     /// In the synchronous modes, whether it is a member that commits could have waited for.

@@ -207,8 +207,8 @@ impl Reason {
                 "let it rejoin under another leader, or make its data the cluster's with accept-data"
             }
             Self::Unproven(_) => {
-                "start the other members, or accept the loss with a failover to this member or \
-                 with accept-data"
+                "start the other members; if none of them is promoted, fail over to the member that \
+                 explain shows to lose least, or use accept-data"
             }
             Self::StoreBehind(_) => {
                 "check the store's address and the scope, start every member, or choose the \
@@ -216,7 +216,8 @@ impl Reason {
             }
             Self::OtherAccepted(_) => "start that member, or run accept-data --cancel",
             _ if self.is_waived_by_failover() => {
-                "bring the missing members back, or accept the loss with a failover to this member"
+                "start any member that is down, or accept the loss with a failover to this member, or \
+                 failing that with accept-data"
             }
             Self::NotInFailsafe | Self::PrimaryUnguarded(_) => {
                 "bring the old primary back, or make sure that it is down and say so with --old-primary-is-down"

@@ -15,7 +15,7 @@ use super::peers::Round;
 use crate::eligibility::{Evidence, Proof};
 use crate::records::{Claim, Serial};
 use crate::stamp::{Bar, Memory};
-use crate::{Name, Question};
+use crate::{Name, Question, Standing};
 
 impl MemberContext {
     /// The latest records that this agent, or an earlier one with this data, has seen.
@@ -47,12 +47,17 @@ impl MemberContext {
             return false;
         };
         let own = self.memory().map(|memory| memory.serial);
+        // This member may not have heard that its last write landed.
+        let is_own_reign = |its: &Standing| {
+            its.serial.map(Serial::reign) == own.map(Serial::reign)
+                && its.remembered.as_ref().is_some_and(|its| its.member == self.name)
+        };
         let has_come =
             |name: &Name| match self.peers.get(name).map(|peer| peer.evidence(&self.out, round)) {
                 Some(Evidence::Answered(its)) => {
                     cluster.members.contains_key(name)
                         && (its.remembered.is_some() || its.serial <= Some(cluster.serial()))
-                        && its.serial <= own
+                        && (its.serial <= own || is_own_reign(its))
                 }
                 _ => false,
             };
@@ -121,6 +126,31 @@ impl MemberContext {
             }
         }
         self.seen = latest;
+    }
+
+    /// Gives up a memory of a later reign than that of a leader who is heard leading in this store.
+    ///
+    /// The cluster has then gone on without it, as when this data was accepted under another scope.
+    /// Kept, the memory would make the next election doubt the records that protect the leader's
+    /// commits. The data may have commits of its own, so only an operator may replace it.
+    pub(super) fn yield_to_running_leader(&mut self, leader: &Name, since: Mono) {
+        let round = Round { since, vote_in: None };
+        self.peers
+            .survey(&mut self.out, round, &Question::Status, |out, last| out.pace(since, last));
+        let evidence = self.peers.get(leader).map(|peer| peer.evidence(&self.out, round));
+        let Some(Evidence::Answered(its)) = evidence else { return };
+        let reigns =
+            its.serial.zip(self.memory()).map(|(its, own)| (its.reign(), own.serial.reign()));
+        let timeline = self.service.report().map(|report| report.timeline);
+        if let Some(timeline) = timeline
+            && its.leads
+            && its.remembered.is_none()
+            && reigns.is_some_and(|(its, own)| its < own)
+        {
+            self.forget();
+            let bar = Some(Bar::Writable { timeline, precious: true });
+            self.stamping.stamp_mut().into_iter().for_each(|stamp| stamp.bar = bar);
+        }
     }
 
     pub(super) fn forget(&mut self) {

@@ -129,6 +129,13 @@ pub struct Serial {
     pub count: u64,
 }
 
+impl Serial {
+    /// The part that stays the same from one promotion to the next.
+    pub(crate) fn reign(self) -> (u64, Timeline) {
+        (self.accepted_at, self.timeline)
+    }
+}
+
 fn is_zero(number: &u64) -> bool {
     *number == 0
 }

@@ -88,6 +88,17 @@ fn with_priority(failover_priority: u32, position: u64) -> Standing {
 }
 
 #[test]
+fn an_acceptance_that_only_a_memory_holds_does_not_set_the_stores_primary_aside() {
+    let mut accepted = Standing::standby(LogEnd { timeline: Timeline(3), position: Position(50) });
+    let serial = r#"{"accepted_at": 1, "timeline": 3, "count": 9}"#;
+    accepted.serial = serde_json::from_str(serial).unwrap();
+    accepted.remembered = Some(Arc::new(Claim::new("c".into(), Token(1), Timeline(3))));
+    let mut election = Election::new(SyncMode::Quorum, &[], 0).answer("c", accepted);
+    election.cluster.members.insert("c".into(), Ok(Arc::default()));
+    election.refuses("c", Reason::StoreBehind("a".into()));
+}
+
+#[test]
 fn asynchronously_lag_and_timeline_bar_and_then_position_beats_priority() {
     Election::new(SyncMode::Off, &[], 0)
         .answer("lagging", at(9_899))

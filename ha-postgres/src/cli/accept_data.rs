@@ -77,6 +77,14 @@ impl AcceptData {
         tell(
             "Other members are rewound or cloned where the settings allow it, and otherwise wait to be reinitialized.",
         );
+        if cluster.has_lost_records() {
+            tell(format_args!(
+                "WARNING: this store has no records of {}. If the scope, the namespace or the \
+                 store's address is wrong, the cluster may be running elsewhere, and there will be \
+                 two primaries.",
+                cluster.scope
+            ));
+        }
         if self.old_primary_is_down {
             tell("You vouch that the old primary is down. If it is not, there will be two.");
         }

@@ -47,6 +47,13 @@ impl Cluster {
         Ok(())
     }
 
+    /// Whether members have data, and the store has no record that it was ever a cluster's.
+    pub fn has_lost_records(&self) -> bool {
+        let mut members = self.records.members.values().flatten();
+        self.records.initialize.is_none()
+            && members.any(|member| member.role == records::MemberRole::Replica)
+    }
+
     pub fn view(&self) -> ClusterView {
         ClusterView::new(&self.scope, &self.records, self.leader.as_deref())
     }

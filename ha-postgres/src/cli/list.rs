@@ -21,6 +21,10 @@ pub fn run(cluster: &Cluster, output: Output) -> anyhow::Result<()> {
         let to = planned.to.as_deref().unwrap_or("the best standby");
         text += &format!("A switchover to {to} is scheduled for {}.\n", planned.at);
     }
+    if cluster.has_lost_records() {
+        text += "The store has no records of this cluster. Check the scope and the store's address; \
+                 if they are right, start every member, or see `accept-data`.\n";
+    }
     let request = ha_engine::records::value_of(&cluster.records.failover);
     if let Some(name) = request.and_then(|request| request.accepted_member()) {
         text += &format!(

@@ -204,11 +204,12 @@ fn loss(request: &FailoverRequest, grounds: &Grounds, chosen: &Candidacy) -> Str
     if request.forced_candidate().is_none() || !at_risk {
         return String::new();
     }
-    let least = if chosen.bytes_at_stake.is_some() { "" } else { "an unknown part, at least " };
-    let Candidacy { evidence, least_bytes_at_stake, .. } = chosen;
-    format!(
-        "\nCommits may be lost: {evidence}. It lacked {least}{least_bytes_at_stake} bytes of the log."
-    )
+    let lacked = match (chosen.bytes_at_stake, chosen.least_bytes_at_stake) {
+        (Some(bytes), _) => format!("It lacked {bytes} bytes of the log"),
+        (None, 0) => "How much it lacked is unknown".into(),
+        (None, least) => format!("It lacked at least {least} bytes of the log"),
+    };
+    format!("\nCommits may be lost: {}. {lacked}.", chosen.evidence)
 }
 
 /// Waits until a member other than `old` runs the primary, or the request is turned down.

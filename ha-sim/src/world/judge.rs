@@ -5,7 +5,7 @@ use std::time::Duration;
 use dcs_core::{Lease, Token};
 use ha_engine::eligibility::Grounds;
 use ha_engine::records::{Serial, SyncRecord, value_of};
-use ha_engine::{Activity, Demotion, Discard, Settings, SyncMode};
+use ha_engine::{Activity, Demotion, Discard, Landmark, Settings, SyncMode};
 
 use super::World;
 use super::clock::Nanos;
@@ -218,9 +218,12 @@ impl World {
         let floors = value_of(&self.store.cluster.status).map(|status| &status.floors);
         let floor = floors.and_then(|floors| floors.get(&self.hosts[member].name));
         self.judge.saw_mistake = true;
-        if floor.is_none_or(|floor| floor.landmark.position.0 <= log.end)
-            || self.judge.store_was_lost
-        {
+        let restored = (self.tree.branch(log).timeline, log.end);
+        let is_above = |floor: Landmark| match self.blueprint.service.timelines {
+            true => (floor.timeline, floor.position.0) <= restored || floor.position.0 <= log.end,
+            false => floor.position.0 <= log.end,
+        };
+        if floor.is_none_or(|floor| is_above(floor.landmark)) || self.judge.store_was_lost {
             self.judge.unnoticeable.push(log);
         } else {
             self.judge.noticeable.push(log);

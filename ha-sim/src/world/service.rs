@@ -215,7 +215,13 @@ impl World {
         (report.position, report.sealed) = (position, service.sealed && known);
         report.replayed = position.filter(|_| standby);
         report.last_entry = self.entry(data.log, data.log.end).filter(|_| reads_files);
-        report.diverged = data.garbled && standby;
+        // It may have streamed what was written by hand on its upstream. Without checksums, only the
+        // next upstream's refusal shows that.
+        let offered = service.upstream.and_then(|upstream| self.hosts[upstream].service.log());
+        let is_refused = !kind.abilities.checksums
+            && self.tree.is_stray(data.log)
+            && offered.is_some_and(|offered| !self.tree.contains(offered, data.log));
+        report.diverged = standby && (data.garbled || is_refused);
         (report.can_rewind, report.discard) = (kind.can_rewind, kind.discard);
         report.upstream =
             service.upstream.filter(|_| !stopped).map(|up| self.hosts[up].address.clone());

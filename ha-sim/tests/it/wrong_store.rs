@@ -78,3 +78,36 @@ fn a_running_cluster_fills_a_store_that_was_emptied_or_put_back() -> Script {
     }
     Ok(())
 }
+
+#[test]
+fn a_store_put_back_to_before_a_switchover_needs_no_command_when_all_return() -> Script {
+    let mut sim = formed(Blueprint::new(3))?;
+    sim.run_for(3.0)?;
+    sim.operate(switchover_to(B));
+    sim.await_primary(B, 2.0)?;
+    sim.run_for(0.5)?;
+    for member in [A, C, B] {
+        sim.inject(member, Fault::Leaves);
+        sim.run_for(0.2)?;
+    }
+    sim.run_for(1.5)?;
+    assert!(sim.operate(Operation::RestoreStore(40)));
+    sim.heal(Members::ALL, Fault::Leaves);
+    sim.await_primary(B, 5.0)?;
+    sim.settle()
+}
+
+#[test]
+fn a_leader_refills_the_store_though_it_never_heard_that_its_last_write_landed() -> Script {
+    let mut sim = formed(Blueprint::new(3))?;
+    sim.inject(C, Fault::AgentKilled);
+    sim.run_for(6.0)?;
+    sim.inject_on_cue(Cue::SyncRecordWrite, Fault::StoreCut);
+    sim.heal(C, Fault::AgentKilled);
+    sim.run_for(0.1)?;
+    assert!(sim.operate(Operation::EmptyStore));
+    sim.run_for(1.3)?;
+    sim.heal(A, Fault::StoreCut);
+    sim.run_until("the records", 5.0, |sim| sim.voters().len() == 3)?;
+    sim.settle()
+}

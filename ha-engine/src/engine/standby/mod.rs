@@ -39,6 +39,8 @@ pub(super) struct Standby {
     stuck: Option<(Option<Position>, Mono)>,
     /// Since when it has been ready to delete its data, and has been asking the leader.
     discarding_since: Option<Mono>,
+    /// Since when there has been a leader in a store that seems to be behind.
+    doubting_since: Option<Mono>,
     /// What the running action is for.
     doing: Option<Activity>,
 }
@@ -106,6 +108,13 @@ impl Standby {
         // A leader in a store that is behind may have been elected without knowing of later commits.
         let leader = cx.leader().filter(|_| !cx.is_accepted());
         let doubted = cx.is_store_behind() && cx.orders.reinitialize.is_none();
+        match leader.as_ref().filter(|_| doubted) {
+            Some(leader) => {
+                let since = *self.doubting_since.get_or_insert(cx.now());
+                cx.yield_to_running_leader(&leader.source.name, since);
+            }
+            None => self.doubting_since = None,
+        }
         let tending = match (self.tend(cx, leader.as_ref().filter(|_| !doubted)), doubted) {
             (Activity::StandingBy | Activity::AwaitingLeader, true)
                 if leader.is_some() || !cx.is_our_data(&report) =>
