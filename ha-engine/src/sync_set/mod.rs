@@ -5,6 +5,8 @@
 //! under any rule that may be in force, and for all those already acknowledged.
 
 #[cfg(test)]
+mod bridges;
+#[cfg(test)]
 mod exhaustive;
 
 use std::cmp::Reverse;

@@ -1,12 +1,15 @@
 //! The engine's pure functions, and odd records. The state machine as a whole is tested in `ha-sim`.
 
 mod alone;
+mod ballot;
 mod budget;
 mod eligibility;
+mod fixtures;
 mod hostile;
 mod records;
 mod rejoin;
 mod released;
+mod scenes;
 mod settings;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -2,4 +2,6 @@
 
 mod candidate;
 mod holder;
+mod late_replies;
 mod script;
+mod tampering;

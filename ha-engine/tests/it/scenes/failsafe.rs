@@ -1,0 +1,61 @@
+//! A primary without the store lives only on the promises of everyone who could race.
+
+use super::*;
+
+fn outlives_the_store(mut stage: Stage) -> bool {
+    stage.store_is_up = false;
+    stage.run(1.0);
+    stage.is_writable()
+}
+
+fn listed(stage: &Stage) -> Option<records::FailsafeRecord> {
+    records::value_of(&stage.cluster.failsafe).cloned()
+}
+
+#[test]
+fn it_lives_on_promises_only_while_the_mode_is_on() {
+    assert!(outlives_the_store(Stage::leading()));
+
+    let mut stage = Stage::leading();
+    stage.holds_back = |effect| matches!(effect, Effect::Lock(_));
+    stage.run(0.5);
+    stage.cluster.edit_settings(|settings| settings.failsafe_mode = false);
+    stage.run_until(1.0, |it| !it.is_writable());
+}
+
+#[test]
+fn a_primary_that_does_not_work_earns_no_lease() {
+    let mut stage = Stage::primary();
+    stage.cluster = led_by("a", "", 0);
+    (stage.service.sync, stage.service.replicas) = Default::default();
+    let mut stage = stage.at_rest(Activity::Leading(TERM));
+    stage.service.condition = Condition::Failing { cause: "it hangs".into() };
+    stage.store_is_up = false;
+    stage.run_until(0.76, |it| it.has_been(Activity::Demoting(Demotion::LeaseExpired)));
+}
+
+#[test]
+fn the_record_follows_a_member_to_its_new_address() {
+    let mut stage = Stage::leading();
+    stage.cluster.edit_member("c", |member| member.api_url = Some(url("elsewhere")));
+    stage.run(0.1);
+    assert_eq!(listed(&stage).unwrap()["c"], url("elsewhere"));
+}
+
+#[test]
+fn with_the_mode_off_the_record_is_emptied() {
+    let mut stage = Stage::leading();
+    stage.cluster.edit_settings(|settings| settings.failsafe_mode = false);
+    stage.run(0.1);
+    assert_eq!(listed(&stage), Some([].into()));
+}
+
+#[test]
+fn a_new_agent_lives_on_the_lease_that_its_guard_has_and_no_longer() {
+    let mut stage = Stage::leading();
+    stage.run(0.1);
+    let left = stage.guard.unwrap().stop_at() - stage.now;
+    stage.restart_agent();
+    stage.store_is_up = false;
+    stage.run_until(left.as_secs_f64() / 10.0 + 0.01, |it| !it.is_writable());
+}

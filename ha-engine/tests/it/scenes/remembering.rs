@@ -1,0 +1,97 @@
+//! What a member remembers of the records, and what an acceptance does to its data.
+
+use dcs_core::{LeaderKey, Observation};
+
+use super::*;
+
+fn accept_data_of(stage: &mut Stage, name: &str) {
+    stage.cluster.edit_claim(|claim| claim.member = name.into());
+    stage.cluster.edit_sync(|sync| sync.accepted_at = 1000);
+    stage.run(0.1);
+}
+
+fn barred_standby() -> Stage {
+    let mut stage = Stage::standby();
+    stage.lose_leader();
+    stage.edit_stamp(|stamp| stamp["bar"] = json!({ "reason": "forked" }));
+    stage.run(0.1);
+    stage
+}
+
+#[test]
+fn an_acceptance_lifts_the_bar_only_from_the_very_data_that_was_accepted() {
+    let mut stage = barred_standby();
+    accept_data_of(&mut stage, "a");
+    assert_eq!(stage.standing().unproven, None);
+
+    let mut stage = barred_standby();
+    accept_data_of(&mut stage, "c");
+    assert_eq!(stage.standing().unproven, Some(Unproven::Forked));
+
+    let mut stage = barred_standby();
+    stage.cluster.edit_claim(|claim| _ = claim.members.insert("a".into(), OTHER_DATA));
+    accept_data_of(&mut stage, "a");
+    assert_eq!(stage.standing().unproven, Some(Unproven::Forked));
+}
+
+#[test]
+fn accepting_anothers_data_bars_a_log_that_cannot_be_compared_with_it() {
+    for checksums in [false, true] {
+        let mut stage = Stage::standby();
+        stage.setup.abilities.checksums = checksums;
+        stage.run(0.1);
+        stage.lose_leader();
+        accept_data_of(&mut stage, "c");
+        assert_eq!(stage.standing().unproven, (!checksums).then_some(Unproven::Forked));
+    }
+}
+
+#[test]
+fn it_does_not_follow_the_leader_of_a_store_that_has_lost_records() {
+    let mut stage = Stage::standby();
+    stage.crash();
+    stage.remember_later_records();
+    stage.run(0.5);
+    assert!(!stage.streams());
+    assert_eq!(stage.standing().serial, Some(later_serial()));
+}
+
+#[test]
+fn only_a_patroni_that_leads_on_the_latest_timeline_makes_it_forget() {
+    let remembers_under = |leader: &str, timeline| {
+        let mut stage = Stage::standby();
+        stage.remember_later_records();
+        stage.cluster.edit_member("b", |member| member.timeline = Timeline(timeline));
+        let key = LeaderKey::Foreign { name: leader.into(), ttl: None };
+        stage.lock = Observation::new(Some(new_version()), None, key);
+        stage.run(0.1);
+        stage.standing().remembered.is_some()
+    };
+    assert!(!remembers_under("b", 2));
+    assert!(remembers_under("b", 1));
+    assert!(remembers_under("nobody", 2));
+}
+
+#[test]
+fn the_records_of_another_cluster_leave_its_memory_alone() {
+    let mut stage = Stage::following();
+    let ours = stage.cluster.clone();
+    stage.cluster.put(RecordValue::Initialize(std::sync::Arc::new("theirs".into())));
+    stage.cluster.edit_sync(|sync| sync.serial = 1000);
+    stage.run(0.1);
+    stage.cluster = ours;
+    stage.run(0.1);
+    assert_eq!(stage.standing().serial, Some(stage.cluster.serial()));
+}
+
+#[test]
+fn an_acceptance_that_was_met_counts_for_nothing_when_a_restored_store_brings_it_back() {
+    let mut stage = barred_standby();
+    let restored = stage.cluster.clone();
+    accept_data_of(&mut stage, "c");
+    stage.cluster = restored;
+    stage.request(acceptance_of("a"));
+    stage.peer("b");
+    stage.run(2.0);
+    assert!(!stage.is_writable());
+}
