@@ -78,6 +78,33 @@ fn it_leaves_the_lock_alone_until_all_is_known() {
 }
 
 #[test]
+fn it_is_not_judged_by_records_from_before_it_was_found() {
+    let mut stage = found(|it| {
+        it.crash();
+        it.pause(true);
+    });
+    (stage.service.condition, stage.holds_back) = (Condition::Primary, loads);
+    stage.run(0.1);
+    assert!(!stage.has(acquires));
+}
+
+#[test]
+fn one_with_no_stamp_and_no_timelines_leads_only_under_its_own_claim() {
+    for (claimant, leads) in [("a", true), ("b", false)] {
+        let mut stage = Stage::primary();
+        (stage.setup.abilities, stage.lock) = (Abilities::NONE, no_lock());
+        (stage.service.timeline, stage.service.history) = (Timeline::NONE, [].into());
+        stage.cluster.history = None;
+        stage
+            .cluster
+            .edit_claim(|it| *it = records::Claim::new(claimant.into(), TERM, Timeline::NONE));
+        stage.peers.clear();
+        stage.run(0.1);
+        assert_eq!(stage.is_writable(), leads);
+    }
+}
+
+#[test]
 fn accepted_data_is_promoted_on_a_new_timeline() {
     let mut stage = found(|it| it.request(acceptance_of("a")));
     stage.run(1.0);
@@ -112,9 +139,22 @@ fn a_promotion_by_hand_in_a_pause_stands_if_it_is_the_only_primary_and_loses_not
 
 #[test]
 fn any_other_promotion_by_hand_does_not() {
-    let cases: [Case; 11] = [
+    let cases: [Case; 13] = [
         ("the cluster is not paused", |it| it.pause(false)),
         ("the last primary is silent", |it| _ = it.peers.remove("b")),
+        ("it is silent, and its claim has no address to know it by", |it| {
+            it.peers.remove("b");
+            it.cluster.edit_claim(|claim| claim.api_url = None);
+        }),
+        ("it skipped a timeline that was reserved since", |it| {
+            it.service.timeline = Timeline(4);
+            it.peer("b").log = None;
+            it.cluster.edit_claim(|claim| {
+                let fork = Fork { ended: Timeline(2), at: Position(100) };
+                claim.branches.push(parsed(json!({ "timeline": 3, "fork": fork, "by": "b" })));
+                claim.timeline = Timeline(3);
+            });
+        }),
         ("only its namesake answers", |it| it.peer("b").api_url = Some(url("elsewhere"))),
         ("another member may be writing", |it| it.peer("c").writable = true),
         ("a member has more of the old timeline", |it| _ = it.peer_is_at("c", 110)),
@@ -142,7 +182,11 @@ fn any_other_promotion_by_hand_does_not() {
 
 #[test]
 fn what_it_wrote_as_the_only_primary_of_a_paused_cluster_is_not_undone_unasked() {
-    let mut stage = promoted_by_hand(|it| _ = it.peer_is_at("c", 110));
+    let mut stage = promoted_by_hand(|it| {
+        it.peer_is_at("c", 110);
+        it.lock = lock_of("b", TERM);
+        it.lock.record.as_mut().unwrap().released = true;
+    });
     stage.lock = lock_of("b", TERM);
     stage.peer("b").leads = true;
     stage.pause(false);

@@ -16,11 +16,36 @@ fn a_service_that_may_be_a_primary_is_reported_as_writable() {
 }
 
 #[test]
+fn so_is_one_that_was_promoted_and_has_not_been_looked_at_since() {
+    let mut stage = Stage::following();
+    stage.lose_leader();
+    stage.run_until(2.0, Stage::is_writable);
+    stage.holds_back = |effect| matches!(effect, Effect::Probe(_));
+    assert!(!stage.comes_to(0.1, |it| !it.status().standing.writable));
+}
+
+#[test]
+fn it_says_where_its_timeline_began() {
+    assert_eq!(Stage::following().standing().fork, Some(FORK));
+}
+
+#[test]
+fn a_member_that_does_not_stream_from_the_leader_is_not_offered_as_a_voter() {
+    let retags: [fn(&mut Tags); 2] =
+        [|tags| tags.nostream = true, |tags| tags.replicatefrom = Some("c".into())];
+    for retag in retags {
+        let mut stage = Stage::standby();
+        retag(&mut stage.setup.tags);
+        assert_eq!(stage.standing().sync_priority, 0);
+    }
+}
+
+#[test]
 fn the_lock_of_an_earlier_agent_is_not_released_while_its_service_may_be_a_primary() {
     let mut stage = Stage::primary();
     stage.service.condition = Condition::Starting;
     stage.run(0.5);
-    assert!(!stage.lock.record.as_ref().unwrap().released);
+    assert!(!stage.is_released());
 }
 
 #[test]

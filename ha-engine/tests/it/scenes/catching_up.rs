@@ -24,7 +24,7 @@ fn it_does_not_if_that_log_may_not_be_the_clusters() {
         ("it is other data", |it| it.peer("c").data_id = OTHER_DATA),
         ("it lacks this member's last entry", |it| it.peers_hold = Some(false)),
         ("it has yet to say", |it| {
-            it.holds_back = |it| matches!(it, Effect::Ask { question: Question::Holds(_), .. });
+            it.holds_back = asks_about_its_log;
         }),
     ];
     for (case, spoil) in cases {

@@ -8,6 +8,10 @@ fn outlives_the_store(mut stage: Stage) -> bool {
     stage.is_writable()
 }
 
+fn writes_failsafe(effect: &Effect) -> bool {
+    matches!(effect, Effect::Write { value: RecordValue::Failsafe(_), .. })
+}
+
 fn listed(stage: &Stage) -> Option<records::FailsafeRecord> {
     records::value_of(&stage.cluster.failsafe).cloned()
 }
@@ -21,6 +25,54 @@ fn it_lives_on_promises_only_while_the_mode_is_on() {
     stage.run(0.5);
     stage.cluster.edit_settings(|settings| settings.failsafe_mode = false);
     stage.run_until(1.0, |it| !it.is_writable());
+}
+
+#[test]
+fn it_needs_the_promise_of_a_member_that_a_write_on_its_way_would_list() {
+    for has_left_since in [false, true] {
+        let mut stage = Stage::leading();
+        stage.holds_back = writes_failsafe;
+        stage.cluster.edit_member("d", |_| {});
+        stage.run(0.1);
+        if has_left_since {
+            stage.cluster.members.remove("d");
+            stage.run(1.5);
+        }
+        assert!(!outlives_the_store(stage));
+    }
+}
+
+/// Its primary crashes while `c` is silent for a moment, so it stands for election, and wins.
+fn lead_again(stage: &mut Stage) {
+    let c = stage.peers.remove("c").unwrap();
+    stage.crash();
+    stage.run_until(0.1, |it| it.has_been(Activity::Demoting(Demotion::Unconfirmed)));
+    stage.peers.insert("c".into(), c);
+    stage.run_until(1.0, |it| it.activity() == Activity::Leading(Token(6)));
+}
+
+#[test]
+fn a_record_from_its_earlier_reign_counts_only_once_it_has_written_it_again() {
+    let mut stage = Stage::leading();
+    stage.holds_back = writes_failsafe;
+    lead_again(&mut stage);
+    stage.run(0.1);
+    assert!(!outlives_the_store(stage));
+}
+
+#[test]
+fn the_promises_of_its_earlier_reign_are_void() {
+    let mut stage = Stage::leading();
+    stage.holds_back = |effect| matches!(effect, Effect::Lock(_));
+    stage.run_until(0.6, |it| it.activity() == Activity::Failsafe);
+    stage.release();
+    stage.run_until(0.2, Stage::is_leading);
+    stage.cluster.edit_settings(|settings| settings.ttl = dcs_core::Ttl::from_secs(2).unwrap());
+    lead_again(&mut stage);
+    stage.run(0.02);
+    stage.peers.clear();
+    stage.store_is_up = false;
+    stage.run_until(0.16, |it| !it.is_writable());
 }
 
 #[test]

@@ -2,10 +2,6 @@
 
 use super::*;
 
-fn asks_about_its_log(effect: &Effect) -> bool {
-    matches!(effect, Effect::Ask { question: Question::Holds(_), .. })
-}
-
 fn stopped(mut stage: Stage) -> Stage {
     stage.crash();
     stage
@@ -42,6 +38,35 @@ fn a_log_whose_last_entry_the_leader_lacks_is_barred_and_detached() {
     stage.run(0.1);
     assert!(!stage.streams());
     assert_eq!(stage.standing().unproven, Some(Unproven::Forked));
+}
+
+#[test]
+fn a_new_copy_that_streams_before_it_knows_its_last_entry_is_compared_once_it_does() {
+    let mut stage = Stage::standby();
+    (stage.service.last_entry, stage.peers_hold) = (None, Some(false));
+    stage.run(0.1);
+    assert!(stage.streams());
+    stage.log_ends_at(100);
+    stage.run_until(0.1, |it| !it.streams());
+}
+
+#[test]
+fn it_does_not_turn_to_the_leader_of_a_new_timeline_unconfirmed() {
+    let mut stage = Stage::following();
+    stage.holds_back = asks_about_its_log;
+    promote_b_again(&mut stage);
+    stage.run(0.1);
+    stage.cluster.edit_member("b", |leader| leader.conn_url = Some("elsewhere".into()));
+    stage.run(0.5);
+    assert_eq!(stage.actions(), []);
+}
+
+#[test]
+fn data_without_an_identity_gets_the_clusters_only_once_it_is_confirmed() {
+    let mut stage = Stage::standby();
+    (stage.service.identity, stage.holds_back) = (None, asks_about_its_log);
+    stage.run(0.1);
+    assert!(stage.stamp()["identity"].is_null());
 }
 
 #[test]
@@ -96,9 +121,18 @@ fn an_answer_about_a_log_that_was_replaced_meanwhile_confirms_nothing() {
 fn without_checksums_it_finds_the_end_of_its_log_to_ask_about() {
     let mut stage = stopped(Stage::standby());
     stage.setup.abilities.checksums = false;
-    stage.peers_hold = Some(false);
+    stage.run_until(0.5, Stage::streams);
+    assert_eq!(stage.actions()[0], Action::StartStandby { upstream: None });
+}
+
+#[test]
+fn without_checksums_it_asks_again_after_every_stop() {
+    let mut stage = Stage::standby();
+    stage.setup.abilities.checksums = false;
+    let mut stage = stopped(stage.at_rest(Activity::Following("b".into())));
+    stage.holds_back = asks_about_its_log;
     stage.run(0.5);
-    assert_eq!(stage.actions(), [Action::StartStandby { upstream: None }]);
+    assert!(!stage.streams());
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn cover_left(spoil: fn(&mut Stage)) -> (String, usize) {
     stage.run_until(0.1, |it| !it.is_writable());
     spoil(&mut stage);
     stage.run(1.0);
-    assert!(stage.lock.record.as_ref().is_some_and(|record| record.released));
+    assert!(stage.is_released());
     stage.cover()
 }
 
@@ -71,11 +71,21 @@ fn the_record_that_it_leaves_is_later_than_the_one_before() {
 
 #[test]
 fn in_a_switchover_it_keeps_the_lock_until_the_successor_has_the_rest_of_the_log() {
-    let is_released = |it: &Stage| it.lock.record.as_ref().is_some_and(|record| record.released);
     let mut stage = with_b_behind();
     stage.request(parsed(json!({ "leader": "a", "member": "b" })));
     stage.run(0.2);
-    assert!(!stage.is_writable() && !is_released(&stage));
+    assert!(!stage.is_writable() && !stage.is_released());
     stage.peer_is_at("b", 120);
-    stage.run_until(0.1, is_released);
+    stage.run_until(0.1, Stage::is_released);
+}
+
+#[test]
+fn it_keeps_the_lock_and_the_guard_when_its_stop_fails() {
+    let mut stage = Stage::leading();
+    stage.holds_back = stops;
+    stage.give(Input::Command(Id(1), Command::Shutdown));
+    stage.run(0.01);
+    stage.fail_action();
+    stage.holds_back = |effect| stops(effect) || matches!(effect, Effect::Probe(_));
+    assert!(!stage.comes_to(2.0, |it| it.is_released() || it.guard.is_none()));
 }

@@ -57,6 +57,18 @@ fn guards(effect: &Effect) -> bool {
     matches!(effect, Effect::Guard(_))
 }
 
+fn stops(effect: &Effect) -> bool {
+    matches!(effect, Effect::Act(_, Action::Stop(_)))
+}
+
+fn asks_about_its_log(effect: &Effect) -> bool {
+    matches!(effect, Effect::Ask { question: Question::Holds(_), .. })
+}
+
+fn reinitialize() -> Input {
+    Input::Command(Id(1), Command::Reinitialize { force: false, from_leader: false })
+}
+
 fn stamps(effect: &Effect) -> bool {
     matches!(effect, Effect::Stamp(..))
 }

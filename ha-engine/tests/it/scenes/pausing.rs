@@ -22,6 +22,18 @@ fn the_guard_stays_armed_until_the_claim_says_that_it_is_not() {
 }
 
 #[test]
+fn the_warning_in_an_earlier_leaders_late_claim_does_not_stand_for_its_own() {
+    let mut stage = Stage::leading();
+    stage.holds_back = writes_sync;
+    stage.pause(true);
+    stage.cluster.edit_claim(|claim| {
+        (claim.member, claim.token, claim.unguarded) = ("b".into(), Token(4), true);
+    });
+    stage.run(0.1);
+    assert!(stage.guard.is_some());
+}
+
+#[test]
 fn the_claim_says_so_until_the_guard_is_armed_again() {
     let mut stage = paused();
     stage.holds_back = guards;

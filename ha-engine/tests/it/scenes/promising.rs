@@ -42,6 +42,36 @@ fn under_patroni_it_assumes_so_for_twenty_seconds_if_the_mode_is_on() {
 }
 
 #[test]
+fn the_lease_record_that_patroni_leaves_standing_says_nothing_of_patronis_primary() {
+    for released in [false, true] {
+        let mut stage = Stage::standby();
+        stage.lose_leader();
+        stage.peer("b");
+        stage.lock.record.as_mut().unwrap().released = released;
+        stage.lock.key = LeaderKey::Foreign { name: "c".into(), ttl: None };
+        stage.peers.remove("c");
+        stage.run(0.1);
+        stage.lock.key = LeaderKey::Absent;
+        assert!(!stage.comes_to(1.8, |it| it.has(acquires)));
+    }
+}
+
+#[test]
+fn patronis_own_word_that_its_primary_has_stopped_ends_the_wait() {
+    let mut stage = Stage::standby();
+    stage.lock = Observation::new(
+        Some(new_version()),
+        None,
+        LeaderKey::Foreign { name: "b".into(), ttl: None },
+    );
+    stage.run(0.1);
+    stage.lose_leader();
+    stage.peer("b").api_url = Some(url("patroni"));
+    stage.lock = no_lock();
+    stage.run_until(0.2, Stage::is_writable);
+}
+
+#[test]
 fn it_assumes_so_with_the_mode_off_while_our_leaders_record_still_lists_it() {
     let mut stage = Stage::standby();
     stage.cluster.edit_settings(|settings| settings.failsafe_mode = false);

@@ -126,6 +126,16 @@ fn it_is_not_promoted_until_its_guard_confirms_a_lease() {
 #[test]
 fn it_is_not_promoted_on_records_that_were_read_before_it_won() {
     assert!(!is_promoted(Stage::following(), |it| it.holds_back = loads));
+
+    let mut stage = Stage::following();
+    stage.lose_leader();
+    stage.holds_back = acquires;
+    stage.run_until(2.0, |it| it.has(acquires));
+    stage.holds_back = |effect| loads(effect) || asks(effect) || matches!(effect, Effect::Probe(_));
+    stage.run(0.01);
+    stage.release();
+    stage.holds_back = loads;
+    assert!(!stage.comes_to(0.1, promotes), "the read began just before");
 }
 
 #[test]

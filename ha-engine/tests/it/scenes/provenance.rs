@@ -63,6 +63,15 @@ fn a_winner_whose_agent_dies_just_after_its_promotion_is_not_barred() {
 }
 
 #[test]
+fn nor_is_one_whose_agent_was_of_the_first_release() {
+    let mut stage = Stage::primary();
+    stage.cluster.edit_claim(|claim| claim.branches.clear());
+    stage.edit_stamp(|stamp| stamp["standby_on"] = json!(1));
+    stage.run(0.1);
+    assert!(stage.is_leading() && !is_barred(&stage));
+}
+
+#[test]
 fn barred_data_is_not_started_until_the_bar_is_stored() {
     let mut stage = left_alone();
     stage.holds_back = stamps;
@@ -114,6 +123,7 @@ fn a_log_with_another_entry_at_a_floor_is_barred_with_no_leader_to_ask() {
     let mut stage = left_alone();
     stage.cluster.set_floor("c", landmark(90));
     stage.cluster.set_floor("b", landmark(110));
+    stage.cluster.set_floor("d", log(95).into());
     stage.forked_at = 80;
     stage.run(1.2);
     assert_eq!(stage.standing().unproven, Some(Unproven::Forked));
@@ -135,6 +145,22 @@ fn a_log_on_a_timeline_that_no_claim_reserved_has_no_vote() {
     (stage.service.condition, stage.service.can_rewind) = (Condition::Standby, false);
     stage.run(0.1);
     assert_eq!(stage.standing().unproven, Some(Unproven::OffTheLine { timeline: Timeline(3) }));
+}
+
+#[test]
+fn a_log_is_not_off_the_line_by_records_that_may_be_older_than_its_timeline() {
+    let cases: [Case; 2] = [
+        ("they have not been read since", |it| it.holds_back = loads),
+        ("the store has lost some", |it| it.cluster.edit_sync(|sync| sync.serial = 1)),
+    ];
+    for (case, outdate) in cases {
+        let mut stage = left_alone();
+        outdate(&mut stage);
+        stage.promote(Timeline(3));
+        (stage.service.condition, stage.service.can_rewind) = (Condition::Standby, false);
+        stage.run(0.1);
+        assert_eq!(stage.standing().unproven, None, "{case}");
+    }
 }
 
 #[test]

@@ -1,14 +1,17 @@
 //! Data is rewound or deleted only as far as the settings allow, and only for a leader that is there.
 
-use std::sync::Arc;
-
 use super::*;
 
-/// What is done to the data of a standby that is on another branch than the leader.
-fn remedy(spoil: fn(&mut Stage)) -> Option<&'static str> {
+fn on_another_branch() -> Stage {
     let mut stage = Stage::standby();
     stage.service.history = [Fork { at: Position(40), ..FORK }].into();
     stage.cluster.edit_claim(|claim| claim.branches.clear());
+    stage
+}
+
+/// What is done to the data of such a standby.
+fn remedy(spoil: fn(&mut Stage)) -> Option<&'static str> {
+    let mut stage = on_another_branch();
     spoil(&mut stage);
     stage.run(0.5);
     stage.actions().into_iter().find_map(|action| match action {
@@ -53,6 +56,47 @@ fn nothing_is_undone_that_may_be_the_only_copy_or_that_an_operator_is_working_on
 }
 
 #[test]
+fn in_a_pause_a_restart_rewinds_nothing() {
+    let mut stage = on_another_branch();
+    stage.pause(true);
+    stage.run(0.1);
+    stage.give(Input::Command(Id(1), Command::Restart));
+    stage.run(0.1);
+    assert_eq!(
+        stage.actions(),
+        [Action::Stop(StopMode::Clean), Action::StartStandby { upstream: None }]
+    );
+}
+
+#[test]
+fn a_primary_that_crashed_on_an_earlier_timeline_is_rewound_if_its_end_is_unknown() {
+    let mut stage = Stage::standby();
+    stage.service = Report::new(Condition::Stopped { was_primary: true });
+    (stage.service.timeline, stage.service.can_rewind) = (Timeline(1), true);
+    stage.run(0.1);
+    assert!(matches!(stage.actions()[0], Action::Rewind { .. }));
+}
+
+#[test]
+fn data_that_is_being_rewound_has_no_vote() {
+    let mut stage = on_another_branch();
+    stage.holds_back = |effect| matches!(effect, Effect::Act(_, Action::Rewind { .. }));
+    stage.run_until(0.1, |it| !it.held.is_empty());
+    assert_eq!(stage.standing().log, None);
+}
+
+#[test]
+fn data_is_not_deleted_under_a_service_that_would_not_stop() {
+    let mut stage = Stage::following();
+    stage.holds_back = stops;
+    stage.give(reinitialize());
+    stage.run(0.01);
+    stage.fail_action();
+    stage.run(0.5);
+    assert!(!stage.has_done(|action| matches!(action, Action::Clone { .. })));
+}
+
+#[test]
 fn data_is_deleted_only_on_the_leaders_own_word() {
     assert_eq!(
         remedy(|it| {
@@ -85,7 +129,7 @@ fn an_order_to_reinitialize_lapses_when_the_lock_becomes_free() {
     let leader = stage.peer("b").clone();
     stage.lose_leader();
     stage.peers.clear();
-    stage.give(Input::Command(Id(1), Command::Reinitialize { force: false, from_leader: false }));
+    stage.give(reinitialize());
     stage.run(1.5);
     (stage.lock, stage.is_renewed) = (lock_of("b", TERM), true);
     stage.peers.insert("b".into(), leader);
@@ -96,14 +140,13 @@ fn an_order_to_reinitialize_lapses_when_the_lock_becomes_free() {
 #[test]
 fn the_leaders_word_from_an_earlier_attempt_deletes_nothing() {
     let mut stage = Stage::following();
-    let order = Input::Command(Id(1), Command::Reinitialize { force: false, from_leader: false });
     let clones = |it: &Stage| it.has_done(|action| matches!(action, Action::Clone { .. }));
-    stage.give(order.clone());
+    stage.give(reinitialize());
     stage.run_until(0.1, clones);
     stage.run(0.5);
     stage.effects.clear();
     stage.holds_back = asks;
-    stage.give(order);
+    stage.give(reinitialize());
     stage.run(0.1);
     assert!(!clones(&stage));
 }
@@ -122,7 +165,6 @@ fn data_that_is_to_be_deleted_has_no_vote() {
 #[test]
 fn a_leaders_data_is_not_reinitialized() {
     let mut stage = Stage::leading();
-    stage.cluster.put(RecordValue::Failover(Arc::default()));
     stage.give(Input::Command(Id(1), Command::Reinitialize { force: true, from_leader: false }));
     stage.run(0.1);
     assert!(stage.has(|it| matches!(it, Effect::Finish(_, Err(CommandError::IsLeader)))));

@@ -86,12 +86,38 @@ fn the_records_of_another_cluster_leave_its_memory_alone() {
 
 #[test]
 fn an_acceptance_that_was_met_counts_for_nothing_when_a_restored_store_brings_it_back() {
-    let mut stage = barred_standby();
+    let mut stage = Stage::following();
     let restored = stage.cluster.clone();
-    accept_data_of(&mut stage, "c");
+    accept_data_of(&mut stage, "b");
     stage.cluster = restored;
     stage.request(acceptance_of("a"));
+    stage.lose_leader();
+    stage.peers.clear();
     stage.peer("b");
-    stage.run(2.0);
-    assert!(!stage.is_writable());
+    assert!(!stage.comes_to(2.0, Stage::is_writable));
+}
+
+#[test]
+fn a_member_without_an_entry_is_forgotten_only_in_time_and_if_nothing_else_speaks_of_it() {
+    let is_forgotten_within = |ttls, keep: fn(&mut Stage)| {
+        let mut stage = Stage::following();
+        stage.join("d");
+        stage.run(0.1);
+        keep(&mut stage);
+        stage.cluster.members.remove("d");
+        stage.comes_to(ttls, |it| !it.status().peers.contains_key("d"))
+    };
+    assert!(!is_forgotten_within(2.9, |_| {}) && is_forgotten_within(4.0, |_| {}));
+    let cases: [Case; 4] = [
+        ("it is a voter", |it| it.cluster.edit_sync(|sync| sync.voters = names("a c d"))),
+        ("it may race", |it| it.cluster.list_in_failsafe("a b c d")),
+        ("the store has lost records", |it| it.cluster.edit_sync(|sync| sync.serial = 1)),
+        ("it answers", |it| {
+            it.lose_leader();
+            it.peers.remove("c");
+        }),
+    ];
+    for (case, keep) in cases {
+        assert!(!is_forgotten_within(4.0, keep), "{case}");
+    }
 }

@@ -111,6 +111,19 @@ fn it_does_not_restart_without_its_guard() {
 }
 
 #[test]
+fn the_late_confirmation_of_a_guard_that_has_died_counts_for_nothing() {
+    let mut stage = Stage::leading();
+    stage.holds_back = guards;
+    // After the second loss, it is some time until the guard is asked again.
+    stage.give(Input::GuardLost);
+    stage.give(Input::GuardLost);
+    stage.give(Input::Guarded(stage.guard));
+    stage.crash();
+    stage.run(0.1);
+    assert!(!restarts(&stage));
+}
+
+#[test]
 fn a_service_that_is_not_durable_never_restarts_in_place() {
     let mut stage = Stage::primary();
     stage.setup.abilities = Abilities::NONE.synchronous();

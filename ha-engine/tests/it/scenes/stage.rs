@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use dcs_core::machine::{Call, Reply};
 use dcs_core::{
-    Grant, Holder, LeaderKey, Lease, LeaseRecord, Mono, Observation, StoreError, Token, Ttl,
-    WriteError,
+    Grant, Holder, LeaderKey, Lease, LeaseRecord, Mono, Observation, Token, Ttl, WriteError,
 };
 use ha_engine::records::Cluster;
 use ha_engine::{
@@ -233,17 +232,28 @@ impl Stage {
         std::mem::take(&mut self.held).into_iter().for_each(|effect| self.perform(effect));
     }
 
+    /// Answers the action that was last held back with a failure.
+    pub fn fail_action(&mut self) {
+        let Some(Effect::Act(id, _)) = self.held.pop() else { panic!("no action is held back") };
+        self.give(Input::Acted(id, Err("it would not".into())));
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.lock.record.as_ref().is_some_and(|record| record.released)
+    }
+
     pub fn run(&mut self, ttls: f64) {
-        self.watch(ttls, |_| false);
+        self.comes_to(ttls, |_| false);
     }
 
     #[track_caller]
     pub fn run_until(&mut self, ttls: f64, reached: impl Fn(&Self) -> bool) {
-        assert!(self.watch(ttls, reached), "it did not happen");
+        assert!(self.comes_to(ttls, reached), "it did not happen");
     }
 
-    /// Wakes the engine for whatever the test has changed. Each input takes a millisecond.
-    fn watch(&mut self, ttls: f64, reached: impl Fn(&Self) -> bool) -> bool {
+    /// Wakes the engine for whatever the test has changed, and runs it until `reached` holds or the
+    /// time is up. Each input takes a millisecond.
+    pub fn comes_to(&mut self, ttls: f64, reached: impl Fn(&Self) -> bool) -> bool {
         let end = self.now + Ttl::default().duration().mul_f64(ttls);
         self.inputs.extend([Input::ServiceChanged, Input::ClusterChanged, Input::LockChanged]);
         while self.now < end {
@@ -286,7 +296,7 @@ impl Stage {
             }
             Effect::Lock(request) => Input::Lock(request.id, self.call_lock(request.call)),
             Effect::Load { id, .. } => {
-                let result: Result<_, StoreError> = Ok(self.cluster.clone());
+                let result = Ok(self.cluster.clone());
                 Input::Loaded { id, result, wall_clock: Default::default() }
             }
             Effect::Write { id, value, expected, .. } => {
@@ -314,7 +324,10 @@ impl Stage {
                 self.service.stamp = Some(stamp);
                 Input::Stamped(id, Ok(()))
             }
-            Effect::FindEntry(id, end) => Input::FoundEntry(id, Some(self.entry(end.position))),
+            Effect::FindEntry(id, end) => {
+                let is_there = Some(end.position) <= self.service.position;
+                Input::FoundEntry(id, is_there.then(|| self.entry(end.position)))
+            }
             Effect::Ask { id, name, question, .. } => {
                 let answer = self.peers.get(&name).map(|standing| match question {
                     Question::Failsafe { .. } => Answer::Promise,

@@ -2,10 +2,6 @@
 
 use super::*;
 
-fn reinitialize() -> Input {
-    Input::Command(Id(1), Command::Reinitialize { force: false, from_leader: false })
-}
-
 #[test]
 fn a_copy_of_another_members_data_gets_an_id_of_its_own_and_keeps_its_bar() {
     let mut stage = Stage::standby();
@@ -143,4 +139,15 @@ fn no_clone_begins_while_a_stamp_may_still_land_in_it() {
     stage.give(reinitialize());
     stage.run(0.5);
     assert!(!stage.has_done(|action| matches!(action, Action::Clone { .. })));
+}
+
+#[test]
+fn without_timelines_a_copy_is_stamped_with_its_sources_terms_before_it_votes() {
+    let mut stage = Stage::following_without_timelines();
+    stage.holds_back = asks_about_its_log;
+    stage.give(reinitialize());
+    stage.run_until(0.1, |it| it.has_done(|action| matches!(action, Action::Clone { .. })));
+    (stage.service.timeline, stage.service.history) = (Timeline::NONE, [].into());
+    stage.run(0.1);
+    assert_eq!(stage.standing().log, Some(log(100)));
 }

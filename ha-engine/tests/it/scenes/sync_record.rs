@@ -13,11 +13,10 @@ fn sets_sync(effect: &Effect) -> bool {
 #[test]
 fn a_voters_new_data_is_recorded_only_once_nothing_counts_on_the_old() {
     let mut stage = Stage::leading();
-    stage.holds_back = sets_sync;
     stage.cluster.edit_member("c", |member| member.data_id = OTHER_DATA);
     stage.replicas(&[("b", 100)]);
-    stage.run(0.1);
-    assert_eq!(recorded_id(&stage, "c"), data_of("c"));
+    stage.run_until(0.1, |it| recorded_id(it, "c") == OTHER_DATA);
+    assert_eq!(stage.cover(), ("b".into(), 0));
 
     let mut stage = Stage::leading();
     stage.cluster.edit_member("c", |member| member.data_id = OTHER_DATA);
@@ -63,7 +62,7 @@ fn a_rule_that_was_weakened_by_hand_voids_the_record_even_while_the_claim_is_cha
 
     let mut stage = Stage::leading();
     stage.holds_back = sets_sync;
-    stage.service.sync = SyncRule::default();
+    stage.service.sync = any_of("d");
     stage.cluster.edit_member("d", |_| {});
     stage.restart_agent();
     stage.run_until(0.1, |it| it.has(writes_sync));
@@ -80,6 +79,18 @@ fn the_rule_does_not_change_while_a_write_of_the_record_may_yet_land() {
     stage.effects.clear();
     stage.run(1.0);
     assert!(!stage.has(sets_sync));
+}
+
+#[test]
+fn nor_until_the_record_has_been_read_again_after_a_write_was_refused() {
+    let mut stage = Stage::leading();
+    stage.holds_back = loads;
+    stage.cluster.edit_sync(|sync| (sync.voters, sync.quorum) = (names("b"), 0));
+    stage.replicas(&[("b", 100)]);
+    stage.run_until(0.1, |it| it.has(writes_sync));
+    stage.replicas(&[("b", 100), ("c", 100)]);
+    stage.run(0.1);
+    assert_eq!(stage.service.sync, any_of("b"));
 }
 
 #[test]
@@ -109,11 +120,24 @@ fn a_standby_is_not_recorded_on_the_progress_of_another() {
 
 #[test]
 fn a_crashed_primary_restarts_with_the_rule_that_the_record_rests_on() {
-    let mut stage = Stage::leading();
-    stage.crash();
-    stage.service.sync = SyncRule::default();
-    stage.run_until(0.1, Stage::is_writable);
-    assert_eq!(stage.service.sync, any_of("b c"));
+    let rule_after_a_crash = |mut stage: Stage| {
+        stage.run(0.1);
+        stage.crash();
+        stage.service.sync = SyncRule::default();
+        stage.run_until(0.1, Stage::is_writable);
+        stage.service.sync.clone()
+    };
+    assert_eq!(rule_after_a_crash(Stage::leading()), any_of("b c"));
+
+    let mut just_adopted = Stage::primary();
+    just_adopted.cluster.edit_claim(|claim| claim.api_url = None);
+    just_adopted.holds_back = writes_sync;
+    assert_eq!(rule_after_a_crash(just_adopted), any_of("b c"));
+
+    let mut changed_by_hand = Stage::leading();
+    changed_by_hand.replicas(&[("b", 100)]);
+    changed_by_hand.service.sync = any_of("b");
+    assert_eq!(rule_after_a_crash(changed_by_hand), any_of("b"));
 }
 
 #[test]

@@ -12,6 +12,16 @@ fn a_voter_does_not_return_to_the_earlier_leader_until_its_lease_must_have_ended
 }
 
 #[test]
+fn that_is_by_the_leaders_ttl_if_it_is_longer_than_the_members_own() {
+    let mut stage = Stage::following();
+    stage.lock.record.as_mut().unwrap().ttl = dcs_core::Ttl::from_secs(30).unwrap();
+    stage.run(0.1);
+    assert!(stage.votes_in(6));
+    stage.run(5.0);
+    assert!(!stage.streams());
+}
+
+#[test]
 fn it_gives_no_vote_in_a_term_before_one_that_it_has_voted_in() {
     let mut stage = Stage::following();
     assert!(stage.votes_in(7));
@@ -46,7 +56,20 @@ fn a_member_that_has_won_the_lock_itself_gives_no_vote() {
     stage.run_until(2.0, |it| it.has(writes_sync));
     assert!(!stage.votes_in(9));
     stage.release();
-    stage.run_until(0.5, Stage::is_leading);
+    stage.run_until(0.5, |it| it.activity() == Activity::Leading(Token(6)));
+}
+
+#[test]
+fn nor_does_one_that_wins_it_while_it_is_detaching_to_vote() {
+    let mut stage = Stage::following();
+    stage.lose_leader();
+    stage.holds_back = |effect| acquires(effect) || matches!(effect, Effect::Act(..));
+    stage.run_until(2.0, |it| it.has(acquires));
+    stage.give(Input::Asked(Id(0), Question::Vote { candidate: "c".into(), token: Token(6) }));
+    stage.run(0.01);
+    stage.release();
+    stage.run(0.2);
+    assert!(stage.has(|it| matches!(it, Effect::Answer(_, Answer::Standing(its)) if !its.sealed)));
 }
 
 #[test]
