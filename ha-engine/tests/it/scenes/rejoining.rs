@@ -78,6 +78,22 @@ fn a_primary_that_crashed_on_an_earlier_timeline_is_rewound_if_its_end_is_unknow
 }
 
 #[test]
+fn what_a_running_standby_found_out_holds_after_its_stop_against_that_leaders_timeline_only() {
+    for (timeline, is_rewound) in [(2, true), (3, false)] {
+        let mut stage = Stage::standby();
+        (stage.service.timeline, stage.service.history) = (Timeline(1), [].into());
+        stage.holds_back = stops;
+        stage.run_until(0.1, |it| it.has(stops));
+        (stage.service.position, stage.service.last_entry) = (None, None);
+        stage.cluster.edit_member("b", |leader| leader.timeline = Timeline(timeline));
+        stage.run(0.1);
+        stage.release();
+        stage.run(0.1);
+        assert_eq!(matches!(stage.actions()[1], Action::Rewind { .. }), is_rewound);
+    }
+}
+
+#[test]
 fn data_that_is_being_rewound_has_no_vote() {
     let mut stage = on_another_branch();
     stage.holds_back = |effect| matches!(effect, Effect::Act(_, Action::Rewind { .. }));
