@@ -12,6 +12,7 @@ mod operators;
 mod outdated;
 mod races;
 mod rejoining;
+mod seeds;
 mod store_trouble;
 mod support;
 mod synchronous;
