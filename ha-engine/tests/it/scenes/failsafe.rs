@@ -75,6 +75,43 @@ fn the_promises_of_its_earlier_reign_are_void() {
     stage.run_until(0.16, |it| !it.is_writable());
 }
 
+fn move_c(stage: &mut Stage) {
+    stage.cluster.edit_member("c", |member| member.api_url = Some(url("elsewhere")));
+}
+
+#[test]
+fn a_promise_counts_for_nothing_while_its_name_may_stand_for_two_agents() {
+    let outlives_it_after = |change: fn(&mut Stage)| {
+        let mut stage = Stage::leading();
+        change(&mut stage);
+        stage.run(0.1);
+        outlives_the_store(stage)
+    };
+    assert!(outlives_it_after(move_c));
+    let cases: [Case; 4] = [
+        ("its new address is not listed yet", |it| {
+            it.holds_back = writes_failsafe;
+            move_c(it);
+        }),
+        ("a write of the claim may yet land", |it| {
+            it.holds_back = writes_sync;
+            it.cluster.edit_claim(|claim| claim.api_url = None);
+            move_c(it);
+        }),
+        ("it has other data than is recorded", |it| {
+            it.cluster.edit_member("c", |c| c.data_id = OTHER_DATA)
+        }),
+        ("it had, and now names none", |it| {
+            it.cluster.edit_member("c", |c| c.data_id = OTHER_DATA);
+            it.run(0.1);
+            it.cluster.edit_member("c", |c| c.data_id = None);
+        }),
+    ];
+    for (case, change) in cases {
+        assert!(!outlives_it_after(change), "{case}");
+    }
+}
+
 #[test]
 fn a_primary_that_does_not_work_earns_no_lease() {
     let mut stage = Stage::primary();
@@ -89,7 +126,7 @@ fn a_primary_that_does_not_work_earns_no_lease() {
 #[test]
 fn the_record_follows_a_member_to_its_new_address() {
     let mut stage = Stage::leading();
-    stage.cluster.edit_member("c", |member| member.api_url = Some(url("elsewhere")));
+    move_c(&mut stage);
     stage.run(0.1);
     assert_eq!(listed(&stage).unwrap()["c"], url("elsewhere"));
 }

@@ -170,6 +170,19 @@ fn it_is_not_promoted_while_its_log_and_a_voters_may_differ() {
 }
 
 #[test]
+fn a_log_that_was_begun_anew_beyond_its_floor_leads_only_if_it_has_some_members_last_entry() {
+    let reset = || {
+        let mut stage = Stage::standby();
+        stage.cluster.set_floor("a", landmark(100));
+        stage.log_begins_at = 400;
+        stage.log_ends_at(500);
+        stage
+    };
+    assert!(!is_promoted(reset(), |_| {}));
+    assert!(is_promoted(reset(), |it| *it.join("d") = standby("d", 450)));
+}
+
+#[test]
 fn a_floor_that_matches_settles_no_difference_beyond_it() {
     let floor = |it: &mut Stage| it.cluster.set_floor("a", landmark(80));
     let mut stage = Stage::following();

@@ -33,6 +33,8 @@ pub struct Stage {
     pub service: Report,
     /// Entries after this position are not the cluster's.
     pub forked_at: u64,
+    /// Entries up to this position are gone.
+    pub log_begins_at: u64,
     /// What each peer answers. The others are silent.
     pub peers: BTreeMap<Name, Standing>,
     /// What they say when asked whether they have this member's last entry.
@@ -75,6 +77,7 @@ impl Stage {
             store_is_up: true,
             service,
             forked_at: u64::MAX,
+            log_begins_at: 0,
             peers: ["b", "c"].map(|name| (name.into(), standby(name, 100))).into(),
             peers_hold: Some(true),
             guard: None,
@@ -325,7 +328,8 @@ impl Stage {
                 Input::Stamped(id, Ok(()))
             }
             Effect::FindEntry(id, end) => {
-                let is_there = Some(end.position) <= self.service.position;
+                let is_there = end.position.0 > self.log_begins_at
+                    && Some(end.position) <= self.service.position;
                 Input::FoundEntry(id, is_there.then(|| self.entry(end.position)))
             }
             Effect::Ask { id, name, question, .. } => {
