@@ -92,7 +92,7 @@ impl Failsafe {
             let entry = cx.ledger.cluster().and_then(|cluster| cluster.member(name));
             entry.is_some_and(|entry| {
                 entry.api_url.as_ref().is_some_and(|url| url != listed)
-                    || (entry.data_id.is_some() && cx.has_other_data(cx.ledger.claim(), name))
+                    || cx.has_other_data(cx.ledger.claim(), name)
             })
         };
         let mut racers = self.racers.iter().flatten().filter(|(name, _)| **name != cx.name);
