@@ -72,3 +72,14 @@ fn a_member_that_nobody_remembers_counts_if_it_answers_and_has_data() {
     poll.cluster.edit_member("d", |member| member.role = MemberRole::Uninitialized);
     poll.admits("b", Grounds::EveryMember);
 }
+
+#[test]
+fn an_acceptance_that_only_memory_holds_stands_once_every_recorded_member_has_followed_it() {
+    let mut poll = in_a_restored_store();
+    for name in ["a", "b"] {
+        remembers(&mut poll, name).serial.as_mut().unwrap().accepted_at = 1000;
+    }
+    poll.refuses("b", Reason::StoreBehind("c".into()));
+    remembers(&mut poll, "c").serial.as_mut().unwrap().accepted_at = 1000;
+    poll.admits("b", Grounds::EveryMember);
+}

@@ -82,11 +82,17 @@ fn restore_the_store(stage: &mut Stage) {
 
 #[test]
 fn it_writes_to_a_store_that_has_lost_records_only_once_every_member_has_come_to_it() {
-    let cases: [Case; 4] = [
+    let cases: [Case; 5] = [
         ("one is silent", |it| _ = it.peers.remove("c")),
         ("one has no entry", |it| _ = it.cluster.members.remove("c")),
         ("one finds its own store up to date", |it| it.peer("c").remembered = None),
-        ("one has seen still later records", |it| it.peer("c").serial = Some(later_serial())),
+        ("one has seen a later promotion", |it| {
+            it.peer("c").serial.as_mut().unwrap().timeline = Timeline(3)
+        }),
+        ("one has seen later records of another leader", |it| {
+            it.peer("c").serial = Some(later_serial());
+            it.peer("c").remembered = Some(Arc::new(led_by("b", "a c", 1).last_claim()));
+        }),
     ];
     let writes_after = |spoil: fn(&mut Stage)| {
         let mut stage = Stage::leading();
@@ -101,6 +107,7 @@ fn it_writes_to_a_store_that_has_lost_records_only_once_every_member_has_come_to
     };
     assert!(writes_after(|_| {}));
     assert!(writes_after(|it| *it.peer("c") = standby("c", 100)), "one has seen no records");
+    assert!(writes_after(|it| it.peer("c").serial = Some(later_serial())), "its own last write");
     for (case, spoil) in cases {
         assert!(!writes_after(spoil), "{case}");
     }

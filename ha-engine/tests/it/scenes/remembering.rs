@@ -57,6 +57,30 @@ fn it_does_not_follow_the_leader_of_a_store_that_has_lost_records() {
 }
 
 #[test]
+fn it_gives_up_a_later_reign_only_for_a_leader_that_leads_by_this_stores_records() {
+    let forgets = |spoil: fn(&mut Stage)| {
+        let mut stage = Stage::standby();
+        stage.remember_later_records();
+        stage.edit_stamp(|stamp| stamp["memory"]["serial"]["accepted_at"] = json!(1000));
+        stage.peer("b").serial = Some(stage.cluster.serial());
+        spoil(&mut stage);
+        stage.run(0.1);
+        stage.standing().remembered.is_none()
+    };
+    assert!(forgets(|_| {}));
+    let cases: [Case; 3] = [
+        ("it does not lead", |it| it.peer("b").leads = false),
+        ("it finds the store behind too", |it| {
+            it.peer("b").remembered = Some(it.cluster.last_claim().into())
+        }),
+        ("it is of the same reign", Stage::remember_later_records),
+    ];
+    for (case, spoil) in cases {
+        assert!(!forgets(spoil), "{case}");
+    }
+}
+
+#[test]
 fn only_a_patroni_that_leads_on_the_latest_timeline_makes_it_forget() {
     let remembers_under = |leader: &str, timeline| {
         let mut stage = Stage::standby();
