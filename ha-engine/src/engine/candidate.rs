@@ -85,6 +85,7 @@ impl Candidate {
             }
         }
         if cx.votes.bars(now, self.token) {
+            cx.abstain_until = now + cx.out.ttl.percent(timing::ABSTAIN_AFTER_REFUSAL);
             return withdraw(cx, Demotion::LeaseExpired);
         }
         if !matches!(self.stage, Stage::Voting { .. }) && cx.guard.is_unresponsive(&mut cx.out) {

@@ -15,7 +15,7 @@ use super::peers::Round;
 use crate::eligibility::{Evidence, Proof};
 use crate::records::{Claim, Serial};
 use crate::stamp::{Bar, Memory};
-use crate::{Name, Question, Standing};
+use crate::{Name, Question, Report, Standing};
 
 impl MemberContext {
     /// The latest records that this agent, or an earlier one with this data, has seen.
@@ -141,12 +141,12 @@ impl MemberContext {
         let Some(Evidence::Answered(its)) = evidence else { return };
         let reigns =
             its.serial.zip(self.memory()).map(|(its, own)| (its.reign(), own.serial.reign()));
-        let timeline = self.service.report().map(|report| report.timeline);
-        if let Some(timeline) = timeline
-            && its.leads
-            && its.remembered.is_none()
-            && reigns.is_some_and(|(its, own)| its < own)
-        {
+        let report = self.service.report().filter(|_| its.leads && its.remembered.is_none());
+        // Without data, its memory protects nothing that a running cluster has not settled.
+        let is_outdated = |report: &&Arc<Report>| {
+            !self.is_our_data(report) || reigns.is_some_and(|(its, own)| its < own)
+        };
+        if let Some(timeline) = report.filter(is_outdated).map(|report| report.timeline) {
             self.forget();
             let bar = Some(Bar::Writable { timeline, precious: true });
             self.stamping.stamp_mut().into_iter().for_each(|stamp| stamp.bar = bar);

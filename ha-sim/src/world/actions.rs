@@ -173,6 +173,10 @@ impl World {
             }
             (Action::StartPrimary { sync }, Run::Down) => {
                 if data.is_some_and(|data| !data.was_primary) {
+                    // The disk may have been swapped since the engine last looked.
+                    if self.judge.saw_mistake {
+                        return Err("the data is a standby's");
+                    }
                     self.fail(Violation::Protocol(member, "started a standby's data as a primary"));
                 }
                 self.spawn(member, None).map(|()| Change::ServeAsPrimary(sync))

@@ -184,7 +184,12 @@ impl World {
         let is_first = self.named(original.name()).eq([original]);
         let is_formed =
             value_of(&self.store.cluster.failsafe).is_some_and(|record| record.len() != 1);
-        if !is_first || !is_formed || self.members().count() == Member::LIMIT {
+        // Such a copy looks like the primary's own volume on a new host, and nothing fences a paused
+        // machine. The manual lists it as not promised.
+        let is_unfenced = is_copy
+            && self.hosts[original].conditions.vm_paused
+            && self.judge.writers.contains(original);
+        if !is_first || !is_formed || is_unfenced || self.members().count() == Member::LIMIT {
             return;
         }
         let twin = self.add_host(self.hosts[original].tags.clone());
