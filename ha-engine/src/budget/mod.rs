@@ -12,7 +12,9 @@
 //! use dcs_core::Ttl;
 //! use ha_engine::budget::Budget;
 //!
-//! let report = Budget { ttl: Ttl::from_secs(30)?, ..Budget::default() }.report();
+//! let mut budget = Budget::default();
+//! budget.ttl = Ttl::from_secs(30)?;
+//! let report = budget.report();
 //! assert!(!report.fits);
 //! assert_eq!(report.least_ttl, 45);
 //! # Ok::<(), dcs_core::InvalidTtl>(())

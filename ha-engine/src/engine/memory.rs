@@ -139,12 +139,14 @@ impl MemberContext {
             .survey(&mut self.out, round, &Question::Status, |out, last| out.pace(since, last));
         let evidence = self.peers.get(leader).map(|peer| peer.evidence(&self.out, round));
         let Some(Evidence::Answered(its)) = evidence else { return };
-        let reigns =
-            its.serial.zip(self.memory()).map(|(its, own)| (its.reign(), own.serial.reign()));
+        let is_passed_over = its.serial.zip(self.memory()).is_some_and(|(its, own)| {
+            its.reign() < own.serial.reign()
+                || (its.reign() == own.serial.reign() && own.claim.member != *leader)
+        });
         let report = self.service.report().filter(|_| its.leads && its.remembered.is_none());
-        // Without data, its memory protects nothing that a running cluster has not settled.
+        // Without lasting data, its memory protects nothing that a running cluster has not settled.
         let is_outdated = |report: &&Arc<Report>| {
-            !self.is_our_data(report) || reigns.is_some_and(|(its, own)| its < own)
+            is_passed_over || !self.abilities.durable || !self.is_our_data(report)
         };
         if let Some(timeline) = report.filter(is_outdated).map(|report| report.timeline) {
             self.forget();

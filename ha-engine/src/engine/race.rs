@@ -185,6 +185,7 @@ impl MemberContext {
         self.may_bootstrap
             && !self.settings.pause
             && !self.is_store_behind()
+            && !(self.abilities.durable && self.ledger.claim().is_some())
             && self.guard.usable
             && self.tags.failover_priority > 0
             && self.now() >= self.abstain_until

@@ -38,7 +38,15 @@ impl World {
             value_of(&self.store.cluster.status).and_then(|status| status.floors.get(&host.name));
         let is_short = self.judge.saw_mistake
             && floor.is_some_and(|floor| floor.landmark.position.0 > log.end);
-        (!is_short && (own || !self.blueprint.service.timelines) && is_recorded).then_some(log)
+        // An acceptance begins the list of timelines anew.
+        let timeline = self.tree.branch(log).timeline;
+        let is_disowned = self.judge.saw_mistake
+            && self.claim().is_some_and(|claim| {
+                claim.branches.first().is_some_and(|oldest| oldest.timeline < timeline)
+                    && claim.branches.iter().all(|branch| branch.timeline != timeline)
+            });
+        (!is_short && !is_disowned && (own || !self.blueprint.service.timelines) && is_recorded)
+            .then_some(log)
     }
 
     pub(super) fn is_eligible(&self, member: Member) -> bool {
