@@ -143,7 +143,11 @@ impl MemberContext {
             its.reign() < own.serial.reign()
                 || (its.reign() == own.serial.reign() && own.claim.member != *leader)
         });
-        let report = self.service.report().filter(|_| its.leads && its.remembered.is_none());
+        // A leader that knows of more than this store has is leading through another.
+        let stored = self.ledger.cluster().map(|cluster| cluster.serial());
+        let leads_here =
+            its.leads && its.remembered.is_none() && its.serial.is_some() && its.serial <= stored;
+        let report = self.service.report().filter(|_| leads_here);
         // Without lasting data, its memory protects nothing that a running cluster has not settled.
         let is_outdated = |report: &&Arc<Report>| {
             is_passed_over || !self.abilities.durable || !self.is_our_data(report)

@@ -182,10 +182,11 @@ impl MemberContext {
     pub(super) fn may_create_cluster(&self) -> bool {
         let has_data = |role: &MemberRole| *role != MemberRole::Uninitialized;
         let mut others = self.peers.iter().filter_map(|(_, peer)| peer.member.as_ref());
+        let had_data = self.abilities.durable && self.ledger.claim().is_some();
         self.may_bootstrap
             && !self.settings.pause
             && !self.is_store_behind()
-            && !(self.abilities.durable && self.ledger.claim().is_some())
+            && !had_data
             && self.guard.usable
             && self.tags.failover_priority > 0
             && self.now() >= self.abstain_until

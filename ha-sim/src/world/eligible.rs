@@ -36,7 +36,7 @@ impl World {
             recorded.is_none_or(|id| host.service.stamp.as_deref().map(Stamp::id) == Some(id));
         let floor =
             value_of(&self.store.cluster.status).and_then(|status| status.floors.get(&host.name));
-        let is_short = self.judge.saw_mistake
+        let is_short = (self.judge.saw_mistake || !self.blueprint.service.timelines)
             && floor.is_some_and(|floor| floor.landmark.position.0 > log.end);
         // An acceptance begins the list of timelines anew.
         let timeline = self.tree.branch(log).timeline;

@@ -122,6 +122,10 @@ impl World {
                 _ => Err((member, "does not say why there is no primary")),
             });
         };
+        // A store that has lost records is not filled again while a member is missing.
+        if self.is_store_behind() && self.present().count() < self.members().count() {
+            return Ok(());
+        }
         if !matches!(self.activity(primary), Some(Activity::Leading(_))) {
             return Err((primary, "accepts writes and does not say that it leads"));
         }
@@ -144,6 +148,12 @@ impl World {
             Some(Activity::StandingBy) if self.hosts[member].tags.nostream => Ok(()),
             Some(Activity::Blocked(Obstacle::Diverged(_)))
                 if (diverged || is_unaccounted) && !self.blueprint.service.can_rewind =>
+            {
+                Ok(())
+            }
+            // Accepted data that had no identity yet is given a new one.
+            Some(Activity::Blocked(Obstacle::ForeignData { .. }))
+                if self.judge.saw_mistake && is_unaccounted =>
             {
                 Ok(())
             }

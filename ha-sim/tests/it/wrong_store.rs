@@ -111,3 +111,15 @@ fn a_leader_refills_the_store_though_it_never_heard_that_its_last_write_landed()
     sim.run_until("the records", 5.0, |sim| sim.voters().len() == 3)?;
     sim.settle()
 }
+
+#[test]
+fn a_standby_in_another_store_keeps_its_memory_though_it_hears_the_primary() -> Script {
+    let mut sim = formed(asynchronous(2).with_service(ServiceKind::REDIS))?;
+    sim.inject(A, Fault::StoreCut);
+    sim.inject(B, Fault::WrongStore);
+    sim.keep_primary(A, 3.0)?;
+    sim.heal(A, Fault::StoreCut);
+    sim.run_for(1.0)?;
+    sim.inject(B, Fault::ApiCut);
+    sim.keep_primary(A, 10.0)
+}

@@ -68,8 +68,9 @@ fn it_gives_up_a_later_reign_only_for_a_leader_that_leads_by_this_stores_records
         stage.standing().remembered.is_none()
     };
     assert!(forgets(|_| {}));
-    let cases: [Case; 3] = [
+    let cases: [Case; 4] = [
         ("it does not lead", |it| it.peer("b").leads = false),
+        ("it leads through another store", |it| it.peer("b").serial = Some(later_serial())),
         ("it finds the store behind too", |it| {
             it.peer("b").remembered = Some(it.cluster.last_claim().into())
         }),
